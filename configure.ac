@@ -1,0 +1,19 @@
+AC_PREREQ([2.69])
+AC_INIT([shardloss], [0.1.0])
+AC_CONFIG_AUX_DIR([.autotools])
+AC_CONFIG_MACRO_DIRS([.autotools])
+AM_INIT_AUTOMAKE([foreign subdir-objects -Wall])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AC_USE_SYSTEM_EXTENSIONS
+AM_PROG_AR
+LT_INIT
+
+PKG_CHECK_MODULES([MPI], [ompi-c])
+PKG_CHECK_MODULES([OPENCL], [OpenCL])
+PKG_CHECK_MODULES([JANSSON], [jansson])
+AC_CHECK_HEADER([dlpack/dlpack.h], [], [AC_MSG_ERROR([dlpack/dlpack.h is missing: install libdlpack-dev])])
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT

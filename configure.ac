@@ -15,5 +15,12 @@ PKG_CHECK_MODULES([OPENCL], [OpenCL])
 PKG_CHECK_MODULES([JANSSON], [jansson])
 AC_CHECK_HEADER([dlpack/dlpack.h], [], [AC_MSG_ERROR([dlpack/dlpack.h is missing: install libdlpack-dev])])
 
-AC_CONFIG_FILES([Makefile])
+# Only `make check` needs cmocka.
+PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
+AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
+
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat compiler warnings as errors])])
+AS_IF([test "$enable_werror" = yes], [AC_SUBST([WERROR], [-Werror])])
+
+AC_CONFIG_FILES([Makefile src/shardloss.pc])
 AC_OUTPUT

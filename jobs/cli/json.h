@@ -1,0 +1,22 @@
+/* Results as JSON. */
+#ifndef JOBS_CLI_JSON_H
+#define JOBS_CLI_JSON_H
+
+#include <math.h>
+#include <stdio.h>
+
+#include <jansson.h>
+
+/* JSON has no word for a number that is not finite, so that is null. Pack it with "o". */
+static inline json_t *json_number_or_null(double value) {
+    return isfinite(value) ? json_real(value) : json_null();
+}
+
+/* Prints `value` on one line, and releases it. */
+static inline void json_print_line(FILE *stream, json_t *value) {
+    json_dumpf(value, stream, 0);
+    fputc('\n', stream);
+    json_decref(value);
+}
+
+#endif

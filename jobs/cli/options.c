@@ -1,0 +1,125 @@
+#include "cli/options.h"
+
+#include <errno.h>
+#include <getopt.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* getopt_long returns FIRST_SPEC + i for specs[i]. */
+enum { FIRST_SPEC = 256, SHOW_HELP = 'h', SHOW_VERSION = 'V' };
+
+bool parse_integer(const char *text, int64_t *value) {
+    char *end;
+    errno = 0;
+    *value = strtoll(text, &end, 10);
+    return end != text && *end == '\0' && errno == 0;
+}
+
+bool parse_real(const char *text, double *value) {
+    char *end;
+    *value = strtod(text, &end);
+    return end != text && *end == '\0' && isfinite(*value);
+}
+
+static bool parse_choice(const char *text, const char *choices, int *choice) {
+    for (*choice = 0;; ++*choice) {
+        size_t length = strcspn(choices, "|");
+        if (length == strlen(text) && strncmp(choices, text, length) == 0)
+            return true;
+        if (choices[length] == '\0')
+            return false;
+        choices += length + 1;
+    }
+}
+
+static bool in_range(const struct option_spec *spec, double x) {
+    return spec->range == ANY_SIGN ||
+           (spec->range == POSITIVE ? x > 0 : x >= 0 && (spec->range == NOT_NEGATIVE || x <= 1));
+}
+
+static bool assign(const struct option_spec *spec, const char *text, struct failure *failure) {
+    static const char *const ranges[] = {"", " of 0 or more", " above 0", " from 0 to 1"};
+    if (spec->flag)
+        *spec->flag = true;
+    if (spec->text)
+        *spec->text = text;
+    if (spec->text && *text == '\0')
+        return REFUSE(failure, "--%s needs a value", spec->name);
+    if (spec->choice && !parse_choice(text, spec->value, spec->choice))
+        return REFUSE(failure, "--%s takes %s, not '%s'", spec->name, spec->value, text);
+    if ((spec->integer &&
+         !(parse_integer(text, spec->integer) && in_range(spec, (double)*spec->integer))) ||
+        (spec->real && !(parse_real(text, spec->real) && in_range(spec, *spec->real))))
+        return REFUSE(failure, "--%s takes %s%s, not '%s'", spec->name,
+                      spec->integer ? "an integer" : "a finite number", ranges[spec->range], text);
+    return true;
+}
+
+static void print_help(const char *command, const char *about, const struct option_spec *specs,
+                       size_t count) {
+    enum { HELP_COLUMN = 30 };
+    printf("Usage: [mpirun -np N] shardloss %s [OPTION]...\n%s\n", command, about);
+    for (const struct option_spec *spec = specs; spec < specs + count; spec++) {
+        if (!spec->name || spec == specs)
+            printf("\n%s:\n", spec->name ? "Options" : spec->help);
+        if (!spec->name)
+            continue;
+        int width = printf("  --%s %s", spec->name, spec->flag ? "" : spec->value);
+        printf("%*s%s\n", width < HELP_COLUMN ? HELP_COLUMN - width : 2, "", spec->help);
+    }
+}
+
+static bool refuse_word(int found, char **argv, const struct option_spec *specs,
+                        struct failure *failure) {
+    if (optopt >= FIRST_SPEC)
+        return REFUSE(failure, "--%s %s", specs[optopt - FIRST_SPEC].name,
+                      found == ':' ? "needs a value" : "takes no value");
+    char letter[] = {'-', (char)optopt, '\0'};
+    return REFUSE(failure, "unknown or ambiguous option '%s' (see 'shardloss %s --help')",
+                  optopt ? letter : argv[optind - 1], argv[0]);
+}
+
+/* Sets *request to SHOW_HELP or SHOW_VERSION on meeting one. */
+static bool parse(int argc, char **argv, const struct option_spec *specs, size_t count,
+                  int *request, struct failure *failure) {
+    struct option table[count + 3];
+    size_t n = 0;
+    for (size_t i = 0; i < count; i++)
+        if (specs[i].name)
+            table[n++] =
+                (struct option){specs[i].name, specs[i].flag ? no_argument : required_argument,
+                                NULL, FIRST_SPEC + i};
+    table[n++] = (struct option){"help", no_argument, NULL, SHOW_HELP};
+    table[n++] = (struct option){"version", no_argument, NULL, SHOW_VERSION};
+    table[n] = (struct option){0};
+
+    optind = 0; /* MPI_Init may have used getopt */
+    for (int found; (found = getopt_long(argc, argv, ":h", table, NULL)) != -1;) {
+        if (found == SHOW_HELP || found == SHOW_VERSION) {
+            *request = found;
+            return true;
+        }
+        if (found < FIRST_SPEC)
+            return refuse_word(found, argv, specs, failure);
+        if (!assign(&specs[found - FIRST_SPEC], optarg ? optarg : "", failure))
+            return false;
+    }
+    return optind == argc || REFUSE(failure, "unexpected argument '%s' (see 'shardloss %s --help')",
+                                    argv[optind], argv[0]);
+}
+
+bool options_parse(struct job *job, int argc, char **argv, const char *about,
+                   const struct option_spec *specs, size_t count) {
+    int request = 0;
+    if (!job_agree(job, parse(argc, argv, specs, count, &request, &job->failure)))
+        return false;
+    if (request == SHOW_HELP && job->rank == 0)
+        print_help(argv[0], about, specs, count);
+    if (request == SHOW_VERSION && job->rank == 0)
+        printf("shardloss %s\n", shardloss_version());
+    if (request)
+        exit(job_finish(job, true));
+    return true;
+}

@@ -16,3 +16,5 @@ shardloss_SOURCES = \
     jobs/cli/ranks.c jobs/cli/ranks.h \
     jobs/files/failure.c jobs/files/failure.h \
     jobs/files/numbers.c jobs/files/numbers.h
+
+include jobs/bench/local.mk

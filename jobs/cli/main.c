@@ -8,6 +8,7 @@ static const struct command {
     bool (*run)(struct job *job, int argc, char **argv);
     const char *summary;
 } commands[] = {
+    {"bench", bench_command, "time operations against the memory floor, and check them"},
     {"info", info_command, "show each rank's host, device, cores and kernel shape"},
 };
 enum { COMMANDS = sizeof commands / sizeof *commands };

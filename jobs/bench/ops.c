@@ -1,0 +1,11 @@
+/* The table of ops, in the order that `--op all` runs them. */
+#include "bench/case.h"
+
+/* loss_ops.c */
+extern const struct bench_op loss_op, loss_grad_op, backward_op, softmax_op, log_softmax_op,
+    softmax_backward_op, log_softmax_backward_op, topk_op, three_allreduce_op;
+
+const struct bench_op *const bench_ops[] = {
+    &loss_op,        &loss_grad_op,        &three_allreduce_op,      &backward_op, &softmax_op,
+    &log_softmax_op, &softmax_backward_op, &log_softmax_backward_op, &topk_op,     NULL,
+};

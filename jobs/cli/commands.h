@@ -5,6 +5,7 @@
 #include "cli/job.h"
 
 bool bench_command(struct job *job, int argc, char **argv);
+bool loss_command(struct job *job, int argc, char **argv);
 bool info_command(struct job *job, int argc, char **argv);
 
 #endif

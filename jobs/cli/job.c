@@ -11,12 +11,14 @@
 #include <unistd.h>
 
 #include "cli/options.h"
+#include "files/draft.h"
 
 static char last_words[sizeof(struct failure) + 64];
 
 /* Leaves without MPI_Finalize, which would wait for the lost rank. The launcher ends the rest. */
 static void abandon(int signal_number) {
     (void)signal_number;
+    drafts_discard();
     (void)!write(STDERR_FILENO, last_words, strlen(last_words));
     _exit(EXIT_FAILURE);
 }

@@ -3,6 +3,7 @@
 #define JOBS_CLI_JSON_H
 
 #include <math.h>
+#include <stdbool.h>
 #include <stdio.h>
 
 #include <jansson.h>
@@ -18,5 +19,12 @@ static inline void json_print_line(FILE *stream, json_t *value) {
     fputc('\n', stream);
     json_decref(value);
 }
+
+static inline void json_put_number(json_t *object, const char *key, double value) {
+    json_object_set_new(object, key, json_number_or_null(value));
+}
+
+/* Prints a flat object on stdout, as JSON or as a line a member, and releases it. */
+void json_print_summary(json_t *summary, bool as_json);
 
 #endif

@@ -8,6 +8,7 @@ static const struct command {
     bool (*run)(struct job *job, int argc, char **argv);
     const char *summary;
 } commands[] = {
+    {"loss", loss_command, "compute the loss, gradient or softmax of saved logits"},
     {"bench", bench_command, "time operations against the memory floor, and check them"},
     {"info", info_command, "show each rank's host, device, cores and kernel shape"},
 };

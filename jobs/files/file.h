@@ -1,0 +1,27 @@
+/* An open file, and reads and writes that finish or say why not. */
+#ifndef JOBS_FILES_FILE_H
+#define JOBS_FILES_FILE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "files/failure.h"
+
+struct file {
+    const char *name; /* for messages */
+    int fd;
+    int64_t size;
+    /* Its space is reserved and all its writers share one page cache, so it is safe to write
+     * through a mapping. */
+    bool mappable;
+};
+
+bool file_read(const struct file *file, void *bytes, size_t size, int64_t offset,
+               struct failure *failure);
+bool file_write(const struct file *file, const void *bytes, size_t size, int64_t offset,
+                struct failure *failure);
+
+/* Sets the failure from errno, and returns false. A path that the user got wrong is bad input. */
+bool file_error(const char *name, const char *action, struct failure *failure);
+
+#endif

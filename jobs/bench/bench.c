@@ -2,6 +2,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "bench/link.h"
 #include "bench/report.h"
 #include "cli/commands.h"
 #include "cli/ranks.h"
@@ -96,8 +97,9 @@ static bool run_on_first_ranks(struct sweep *sweep, int ranks) {
                   MPI_Comm_split(MPI_COMM_WORLD, member ? 0 : MPI_UNDEFINED, job->rank, &comm));
     struct team team = {0};
     int threads = sweep->world.info.is_gpu ? 0 : sweep->world.info.threads;
-    bool ok = rejoin(job, !member || team_open(&team, job, comm, threads)) &&
-              run_cases(sweep, member ? &team : NULL);
+    bool ok =
+        rejoin(job, !member || (team_open(&team, job, comm, threads) && link_measure(&team))) &&
+        run_cases(sweep, member ? &team : NULL);
     team_close(&team);
     if (member)
         MPI_Comm_free(&comm);
@@ -109,7 +111,7 @@ static bool run_sweep(struct sweep *sweep) {
     if (!ranks_describe(sweep->job, sweep->world.context, &ranks))
         return false;
     if (ranks)
-        report_begin(&sweep->report, &sweep->settings, ranks);
+        report_begin(&sweep->report, &sweep->settings, &sweep->world, ranks);
     json_decref(ranks);
     bool ok = true;
     for (int i = 0; ok && i < sweep->settings.ranks.count; i++)
@@ -124,7 +126,8 @@ static bool run_sweep(struct sweep *sweep) {
 bool bench_command(struct job *job, int argc, char **argv) {
     struct sweep sweep = {.job = job};
     bool ok = settings_parse(job, argc, argv, &sweep.settings) &&
-              team_open(&sweep.world, job, MPI_COMM_WORLD, 0) && run_sweep(&sweep);
+              team_open(&sweep.world, job, MPI_COMM_WORLD, 0) && link_measure(&sweep.world) &&
+              run_sweep(&sweep);
     team_close(&sweep.world);
     return ok;
 }

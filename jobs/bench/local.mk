@@ -4,6 +4,7 @@ shardloss_SOURCES += \
     jobs/bench/bench.c \
     jobs/bench/case.h \
     jobs/bench/floor.h jobs/bench/floor_device.c jobs/bench/floor_host.c \
+    jobs/bench/link.c jobs/bench/link.h \
     jobs/bench/list.c jobs/bench/list.h \
     jobs/bench/loss_ops.c \
     jobs/bench/measure.c jobs/bench/measure.h \
@@ -22,4 +23,5 @@ jobs/bench/floor.cl.inc: jobs/bench/floor.cl
 	    od -An -v -td1 $(srcdir)/jobs/bench/floor.cl | sed 's/[0-9][0-9]*/&,/g' >$@
 
 EXTRA_DIST += \
-    jobs/bench/floor.cl
+    jobs/bench/floor.cl \
+    jobs/bench/plot.py

@@ -38,7 +38,7 @@ static bool is_shown(const struct column *column, const struct bench_settings *s
 }
 
 void report_begin(struct report *report, const struct bench_settings *settings,
-                  const json_t *ranks) {
+                  const struct team *world, const json_t *ranks) {
     *report = (struct report){.settings = settings, .results = json_array()};
     if (settings->format != FORMAT_TEXT)
         return;
@@ -46,8 +46,10 @@ void report_begin(struct report *report, const struct bench_settings *settings,
            (int)settings->warmup, (int)settings->iterations,
            *settings->options ? settings->options : "default options");
     ranks_print(ranks, "# ");
-    printf("# A small message takes %.1f us. Times are in us; share is floor_us / time_us.\n#",
-           json_number_value(json_object_get(json_array_get(ranks, 0), "latency_us")));
+    if (world->info.ranks > 1)
+        printf("# link: %.1f us a hop, %.3g GB/s a rank\n", 1e6 * world->hop_seconds,
+               world->bytes_per_second / 1e9);
+    printf("# times are in microseconds; share is floor_us / time_us\n#");
     for (const struct column *column = columns; column < columns + COLUMNS; column++)
         if (is_shown(column, settings))
             printf(" %*s", column->width, column->title);
@@ -139,6 +141,8 @@ void report_add(struct report *report, const struct bench_case *c, enum scaling 
                 const struct measurement *m) {
     json_t *result = describe_case(c, scaling);
     set_number(result, "latency_us", 1e6 * c->team->info.latency);
+    set_number(result, "link_hop_us", 1e6 * c->team->hop_seconds);
+    set_number(result, "link_gb_per_s", c->team->bytes_per_second / 1e9);
     set_number(result, "time_us", 1e6 * m->median);
     set_number(result, "min_us", 1e6 * m->minimum);
     set_number(result, "p99_us", 1e6 * m->p99);

@@ -12,7 +12,7 @@ struct report {
 
 /* `ranks` is from ranks_describe. */
 void report_begin(struct report *report, const struct bench_settings *settings,
-                  const json_t *ranks);
+                  const struct team *world, const json_t *ranks);
 void report_add(struct report *report, const struct bench_case *c, enum scaling scaling,
                 const struct measurement *measurement);
 /* JSON is printed here, and only if the sweep is complete. */

@@ -14,6 +14,7 @@ struct team {
     shardloss_info info;
     int neighbours;      /* ranks on this machine, this one included */
     bool oversubscribed; /* on some machine, there are more busy threads than cores */
+    double hop_seconds, bytes_per_second; /* of the link; NaN on one rank */
 };
 
 /* Collective over `comm`. `threads` is as in shardloss_config. Close the team even on failure. */

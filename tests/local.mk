@@ -1,0 +1,68 @@
+# `make check` runs the C tests. To add a program, list it in C_TESTS.
+# tests/launch runs it at 1, 2, 3 and 5 ranks. One that needs other conditions goes in
+# RUN_BY_SCRIPTED_TESTS, with a script in SCRIPTED_TESTS.
+C_TESTS = \
+    tests/loss/random \
+    tests/loss/cases \
+    tests/loss/differences \
+    tests/loss/refusals \
+    tests/loss/large \
+    tests/loss/costs \
+    tests/context/context \
+    tests/context/no_device
+RUN_BY_SCRIPTED_TESTS = \
+    tests/faults/endurance \
+    tests/faults/failing_rank \
+    tests/faults/same_bits \
+    tests/faults/silent_rank
+SCRIPTED_TESTS = \
+    tests/loss/oclgrind.sh \
+    tests/context/empty_cache.sh \
+    tests/faults/algorithms.sh \
+    tests/faults/faults.sh \
+    tests/install.sh
+
+TEST_EXTENSIONS = .sh
+LOG_COMPILER = $(srcdir)/tests/launch
+AM_TESTS_ENVIRONMENT = export MAKE='$(MAKE)' libdir='$(libdir)' includedir='$(includedir)';
+EXTRA_DIST += $(SCRIPTED_TESTS) tests/launch tests/run jobs/demo jobs/local-mpi.sh jobs/setup.sh \
+    jobs/examples/loss.c
+
+if HAVE_CMOCKA
+check_LTLIBRARIES = tests/libsupport.la
+check_PROGRAMS += $(C_TESTS) $(RUN_BY_SCRIPTED_TESTS)
+TESTS += $(C_TESTS) $(SCRIPTED_TESTS)
+else
+check-local:
+	@echo "The tests need cmocka: install libcmocka-dev, and configure again." >&2; exit 1
+endif
+
+tests_libsupport_la_CPPFLAGS = $(AM_CPPFLAGS) $(CMOCKA_CFLAGS)
+tests_libsupport_la_SOURCES = \
+    tests/support/contexts.c tests/support/contexts.h \
+    tests/support/harness.c tests/support/harness.h \
+    tests/support/numbers.c tests/support/numbers.h \
+    tests/support/random.c tests/support/random.h \
+    tests/support/shards.c tests/support/shards.h \
+    tests/support/tensor.c tests/support/tensor.h \
+    tests/loss/batch.c tests/loss/batch.h \
+    tests/loss/reference.c tests/loss/reference.h \
+    tests/loss/trial.c tests/loss/trial.h
+
+# Serves every program that sets no _LDADD of its own, which is to say the tests.
+LDADD = tests/libsupport.la libshardloss.la $(CMOCKA_LIBS) $(MPI_LIBS) $(OPENCL_LIBS) -lm
+
+INTERPOSE = tests/support/interpose.c tests/support/interpose.h
+INTERPOSE_LINKING = -static \
+    -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc,--wrap=posix_memalign \
+    -Wl,--wrap=clCreateBuffer,--wrap=clGetDeviceIDs,--wrap=clBuildProgram \
+    -Wl,--wrap=clEnqueueNDRangeKernel
+
+# A program that is not named here has one source: its own name with .c.
+tests_loss_random_SOURCES = tests/loss/random.c tests/loss/sweep.c tests/loss/sweep.h
+tests_loss_costs_SOURCES = tests/loss/costs.c $(INTERPOSE)
+tests_loss_costs_LDFLAGS = $(INTERPOSE_LINKING)
+tests_faults_failing_rank_SOURCES = tests/faults/failing_rank.c $(INTERPOSE)
+tests_faults_failing_rank_LDFLAGS = $(INTERPOSE_LINKING)
+tests_faults_silent_rank_SOURCES = tests/faults/silent_rank.c $(INTERPOSE)
+tests_faults_silent_rank_LDFLAGS = $(INTERPOSE_LINKING)

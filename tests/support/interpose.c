@@ -1,0 +1,139 @@
+#include "interpose.h"
+
+#include <errno.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+#include <CL/cl.h>
+#include <mpi.h>
+
+static call_counts counts;
+static struct {
+    bool armed;
+    call_kind kind;
+    int64_t spared, failed;
+    void (*action)(void);
+} trap;
+
+call_counts take_counts(void) {
+    call_counts taken = counts;
+    counts = (call_counts){0};
+    return taken;
+}
+
+void before_call(call_kind kind, int64_t spared, void (*action)(void)) {
+    trap.armed = true;
+    trap.kind = kind;
+    trap.spared = spared;
+    trap.failed = 0;
+    trap.action = action;
+}
+
+void start_failing(call_kind kind, int64_t spared) {
+    before_call(kind, spared, NULL);
+}
+
+int64_t stop_failing(void) {
+    trap.armed = false;
+    return trap.failed;
+}
+
+static bool allowed(call_kind kind, size_t bytes) {
+    counts.calls[kind]++;
+    counts.bytes += (int64_t)bytes;
+    if (!trap.armed || trap.kind != kind || trap.spared-- > 0)
+        return true;
+    if (trap.action) {
+        trap.armed = false;
+        trap.action();
+        return true;
+    }
+    trap.failed++;
+    return false;
+}
+
+/* Defines what the linker's --wrap puts in place of `name`, with real_name as the original. */
+#define WRAP(type, name, ...)                                                                      \
+    type real_##name(__VA_ARGS__) __asm__("__real_" #name);                                        \
+    type wrap_##name(__VA_ARGS__) __asm__("__wrap_" #name);                                        \
+    type wrap_##name(__VA_ARGS__)
+
+WRAP(void *, malloc, size_t size) {
+    return allowed(HOST_ALLOCATION, size) ? real_malloc(size) : NULL;
+}
+
+WRAP(void *, calloc, size_t count, size_t size) {
+    return allowed(HOST_ALLOCATION, count * size) ? real_calloc(count, size) : NULL;
+}
+
+WRAP(void *, realloc, void *memory, size_t size) {
+    return allowed(HOST_ALLOCATION, size) ? real_realloc(memory, size) : NULL;
+}
+
+WRAP(void *, aligned_alloc, size_t alignment, size_t size) {
+    return allowed(HOST_ALLOCATION, size) ? real_aligned_alloc(alignment, size) : NULL;
+}
+
+WRAP(int, posix_memalign, void **memory, size_t alignment, size_t size) {
+    return allowed(HOST_ALLOCATION, size) ? real_posix_memalign(memory, alignment, size) : ENOMEM;
+}
+
+WRAP(cl_mem, clCreateBuffer, cl_context context, cl_mem_flags flags, size_t size, void *host,
+     cl_int *error) {
+    if ((flags & CL_MEM_USE_HOST_PTR) || allowed(DEVICE_ALLOCATION, size))
+        return real_clCreateBuffer(context, flags, size, host, error);
+    if (error)
+        *error = CL_MEM_OBJECT_ALLOCATION_FAILURE;
+    return NULL;
+}
+
+WRAP(cl_int, clGetDeviceIDs, cl_platform_id platform, cl_device_type type, cl_uint room,
+     cl_device_id *devices, cl_uint *count) {
+    return allowed(DEVICE_SEARCH, 0) ? real_clGetDeviceIDs(platform, type, room, devices, count)
+                                     : CL_DEVICE_NOT_FOUND;
+}
+
+WRAP(cl_int, clBuildProgram, cl_program program, cl_uint count, const cl_device_id *devices,
+     const char *options, void (*notify)(cl_program, void *), void *user) {
+    return allowed(KERNEL_BUILD, 0)
+               ? real_clBuildProgram(program, count, devices, options, notify, user)
+               : CL_BUILD_PROGRAM_FAILURE;
+}
+
+WRAP(cl_int, clEnqueueNDRangeKernel, cl_command_queue queue, cl_kernel kernel, cl_uint axes,
+     const size_t *offset, const size_t *global, const size_t *local, cl_uint waits,
+     const cl_event *wait_list, cl_event *event) {
+    return allowed(KERNEL_LAUNCH, 0)
+               ? real_clEnqueueNDRangeKernel(queue, kernel, axes, offset, global, local, waits,
+                                             wait_list, event)
+               : CL_OUT_OF_RESOURCES;
+}
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): these are lists of parameters and arguments. */
+#define PROFILE(kind, name, parameters, arguments)                                                 \
+    int name parameters {                                                                          \
+        return allowed(kind, 0) ? P##name arguments : MPI_ERR_OTHER;                               \
+    }
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+#define REDUCE_PARAMETERS                                                                          \
+    const void *sendbuf, void *recvbuf, int count, MPI_Datatype datatype, MPI_Op op, MPI_Comm comm
+#define REDUCE_ARGUMENTS sendbuf, recvbuf, count, datatype, op, comm
+#define GATHER_PARAMETERS                                                                          \
+    const void *sendbuf, int sendcount, MPI_Datatype sendtype, void *recvbuf, int recvcount,       \
+        MPI_Datatype recvtype, MPI_Comm comm
+#define GATHER_ARGUMENTS sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm
+#define BCAST_PARAMETERS void *buffer, int count, MPI_Datatype datatype, int root, MPI_Comm comm
+#define BCAST_ARGUMENTS buffer, count, datatype, root, comm
+
+PROFILE(ALLREDUCE, MPI_Allreduce, (REDUCE_PARAMETERS), (REDUCE_ARGUMENTS))
+PROFILE(ALLREDUCE, MPI_Iallreduce, (REDUCE_PARAMETERS, MPI_Request *request),
+        (REDUCE_ARGUMENTS, request))
+PROFILE(OTHER_COLLECTIVE, MPI_Allgather, (GATHER_PARAMETERS), (GATHER_ARGUMENTS))
+PROFILE(OTHER_COLLECTIVE, MPI_Iallgather, (GATHER_PARAMETERS, MPI_Request *request),
+        (GATHER_ARGUMENTS, request))
+PROFILE(OTHER_COLLECTIVE, MPI_Bcast, (BCAST_PARAMETERS), (BCAST_ARGUMENTS))
+PROFILE(OTHER_COLLECTIVE, MPI_Ibcast, (BCAST_PARAMETERS, MPI_Request *request),
+        (BCAST_ARGUMENTS, request))
+PROFILE(OTHER_COLLECTIVE, MPI_Barrier, (MPI_Comm comm), (comm))
+PROFILE(OTHER_COLLECTIVE, MPI_Ibarrier, (MPI_Comm comm, MPI_Request *request), (comm, request))

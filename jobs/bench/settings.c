@@ -16,8 +16,8 @@ enum { ITERATION_LIMIT = 1000000, LABEL_LIMIT = 65536 };
 struct words {
     const char *op, *dtype, *rows, *vocab, *ranks, *scaling, *shape;
     int64_t axis;
-    int memory, target, divergence, reduction;
-    bool json, csv;
+    int memory, divergence, reduction;
+    bool json, csv, soft_targets, teacher;
 };
 
 static const char *op_name(int index) {
@@ -126,8 +126,9 @@ static bool parse_words(struct job *job, int argc, char **argv, struct bench_set
         {"top-k", "K", "for the op topk; default: 5", .integer = &s->top_k, .range = POSITIVE},
 
         {.help = "Loss (targets and weights are random)"},
-        {"target", "labels|soft|teacher", "default: labels", .choice = &w->target},
-        {"labels-per-row", "K", "weighted, if above 1", .integer = &s->labels_per_row,
+        {"soft-targets", NULL, "a distribution over all classes", .flag = &w->soft_targets},
+        {"teacher", NULL, "a teacher's logits: the loss is a KL", .flag = &w->teacher},
+        {"multi-label", "K", "K weighted labels a row", .integer = &s->labels_per_row,
          .range = POSITIVE},
         {"divergence", "forward|reverse", "the KL against a teacher", .choice = &w->divergence},
         {"ignored", "SHARE", "of the rows that are ignored", .real = &s->ignored,
@@ -210,15 +211,15 @@ static bool check_limits(const struct words *w, const struct bench_settings *s,
     if (s->iterations > ITERATION_LIMIT || s->warmup > ITERATION_LIMIT)
         return REFUSE(failure, "--iterations and --warmup are at most %d", ITERATION_LIMIT);
     if (s->labels_per_row > LABEL_LIMIT || s->top_k > LABEL_LIMIT)
-        return REFUSE(failure, "--labels-per-row and --top-k are at most %d", LABEL_LIMIT);
+        return REFUSE(failure, "--multi-label and --top-k are at most %d", LABEL_LIMIT);
     if (s->row_padding > INT32_MAX)
         return REFUSE(failure, "--row-padding is at most %d", INT32_MAX);
     if (s->spread > 1000)
         return REFUSE(failure, "--spread is at most 1000, so that f16 holds the peaks");
-    if (s->target != TARGET_LABELS && s->labels_per_row > 1)
-        return REFUSE(failure, "--labels-per-row needs --target labels");
-    if (s->target != TARGET_TEACHER && w->divergence)
-        return REFUSE(failure, "--divergence needs --target teacher");
+    if (w->soft_targets + w->teacher + (s->labels_per_row > 1) > 1)
+        return REFUSE(failure, "give only one of --soft-targets, --teacher and --multi-label");
+    if (!w->teacher && w->divergence)
+        return REFUSE(failure, "--divergence needs --teacher");
     return true;
 }
 
@@ -235,7 +236,7 @@ bool settings_parse(struct job *job, int argc, char **argv, struct bench_setting
         return false;
     s->format = w.json ? FORMAT_JSON : w.csv ? FORMAT_CSV : FORMAT_TEXT;
     s->memory = w.memory;
-    s->target = w.target;
+    s->target = w.teacher ? TARGET_TEACHER : w.soft_targets ? TARGET_SOFT : TARGET_LABELS;
     s->problem.divergence = w.divergence;
     s->problem.reduction = w.reduction;
     struct failure *failure = &job->failure;

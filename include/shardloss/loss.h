@@ -23,7 +23,7 @@ typedef enum shardloss_divergence {
 } shardloss_divergence;
 
 /* What `logits` holds. Backward calls can work from an output that overwrote the logits, unless
- * there is a softcap, or (from the softmax) a teacher or a gradient of the entropy. */
+ * there is a softcap, a teacher or a gradient of the entropy. */
 typedef enum shardloss_content {
     SHARDLOSS_LOGITS = 0,
     SHARDLOSS_SOFTMAX = 1,

@@ -1,0 +1,68 @@
+/* A vector of a unit's labels: one entry of each row across rows, or several of the one row. */
+
+typedef struct {
+    long first, stride; /* in the [row][entry] tables */
+    int vector, lanes;
+} entries;
+
+INLINE entries entries_at(const unit *u, int vector, long entry) {
+    long a_row = u->job->entries;
+    entries e = {(u->row + vector * LANES) * a_row + entry, ACROSS ? a_row : 1, vector,
+                 ACROSS ? rows_of(u, vector) : min((long)LANES, a_row - entry)};
+    return e;
+}
+
+INLINE global uchar *entry_numbers(const unit *u, entries e, int which) {
+    const job *j = u->job;
+    return u->workspace + j->entries_at + (which * j->rows * j->entries + e.first) * sizeof(real);
+}
+
+INLINE vec load_entries(const unit *u, entries e, int which) {
+    return load_lanes(entry_numbers(u, e, which), REAL_TYPE, e.stride, e.lanes, 0);
+}
+
+/* A lane's class, or -1 if that is not in this unit. */
+INLINE long entry_class(const unit *u, entries e, int lane) {
+    long class = ((global const long *)(u->workspace + u->job->classes_at))[e.first + lane * e.stride];
+    return class >= u->begin && class < u->end ? class : -1;
+}
+
+INLINE long entry_index(const unit *u, entries e, int lane, long class, int view) {
+    const job_view *v = &u->job->views[view];
+    return class * v->class_stride + (ACROSS ? (e.vector * LANES + lane) * v->row_strides[0] : 0);
+}
+
+/* The elements at the entries' classes. Returns whether any is in this unit; `owned` has 1 in the
+ * lanes that are. */
+INLINE bool gather_entries(const unit *u, entries e, elements *found, vec *owned) {
+    stored logit = {0, 0, 0}, other = {0, 0, 0};
+    vec weight = 1, flags = 0;
+    bool some = false;
+    EACH_LANE(lane, e.lanes) {
+        long class = entry_class(u, e, lane);
+        if (class < 0)
+            continue;
+        some = true;
+        ((real *)&flags)[lane] = 1;
+        read_lane(&logit, lane, u->at[VIEW_LOGITS], entry_index(u, e, lane, class, VIEW_LOGITS), TYPE);
+        if (HAS(FEATURE_OTHER))
+            read_lane(&other, lane, u->at[VIEW_OTHER], entry_index(u, e, lane, class, VIEW_OTHER),
+                      OTHER_TYPE);
+        if (HAS(FEATURE_CLASS_WEIGHTS))
+            ((real *)&weight)[lane] = u->class_weights[class];
+    }
+    found->logit = widen(logit, TYPE);
+    found->other = widen(other, OTHER_TYPE);
+    found->weight = weight;
+    *owned = flags;
+    return some;
+}
+
+INLINE void scatter_entries(const unit *u, entries e, vec values) {
+    stored s = narrow(values, TYPE);
+    EACH_LANE(lane, e.lanes) {
+        long class = entry_class(u, e, lane);
+        if (class >= 0)
+            write_lane(&s, lane, u->at[VIEW_OUTPUT], entry_index(u, e, lane, class, VIEW_OUTPUT), TYPE);
+    }
+}

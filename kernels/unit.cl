@@ -1,0 +1,202 @@
+/* How a job is cut into units, and how a unit's elements are reached.
+ * Built with FEATURES, OTHER_TYPE and ACROSS.
+ *
+ * Along a row, a vector's lanes are neighbouring classes, and a unit is a part of one row. The gpu
+ * shape gives it to a work-group, its team. ACROSS rows, the lanes are neighbouring rows, a unit is
+ * a part of PANEL vectors of rows, and a team is one work-item. The same loops serve all four. */
+
+#define HAS(feature) ((FEATURES & (feature)) != 0)
+#define TEAM (ACROSS ? 1 : GROUP)
+#define PANEL (ACROSS && !GPU_SHAPE ? PANEL_ROWS / LANES : 1)
+#define SPAN (ACROSS ? 1 : LANES) /* classes in one vector */
+#define STEP (TEAM * SPAN)        /* classes from a member's vector to its next */
+#define BLOCK (UNROLL * STEP)
+
+typedef struct {
+    const job *job;
+    global uchar *at[VIEWS]; /* class 0 of the first row */
+    global const real *class_weights;
+    global uchar *workspace;
+    long row; /* the first, within the tile */
+    int rows; /* 0 where the unit lies outside the tile */
+    long part, begin, end;
+    int member;
+} unit;
+
+/* One vector of a unit. A packed one is whole, contiguous, and aligned as the shape requires. */
+typedef struct {
+    int vector; /* of the panel */
+    long class;
+    int lanes;
+    bool packed;
+} spot;
+
+INLINE real number(const unit *u, int which) {
+#if TYPE == TYPE_F64
+    return as_double(u->job->numbers[which]);
+#else
+    return as_float((int)u->job->numbers[which]);
+#endif
+}
+
+INLINE record_gains gains_of(const unit *u) {
+    record_gains gains = {number(u, NUMBER_GAIN), number(u, NUMBER_TEACHER_GAIN)};
+    return gains;
+}
+
+INLINE int type_of(int view) {
+    return view == VIEW_OTHER ? OTHER_TYPE : TYPE;
+}
+
+/* A panel keeps to one line, which is a run of the innermost row axis. */
+INLINE long panel_of(const job *j, long row) {
+    long line = j->row_shape[0], width = PANEL * LANES;
+    return ACROSS ? row / line * ((line + width - 1) / width) + row % line / width : row;
+}
+
+INLINE long count_units(const job *j) {
+    if (j->rows == 0)
+        return 0;
+    return (panel_of(j, j->first_row + j->rows - 1) - panel_of(j, j->first_row) + 1) * j->parts;
+}
+
+/* Parts vary slowest across rows, so that neighbouring work-items read neighbouring memory. */
+INLINE void place_unit(unit *u, long index, long units, global uchar *const *tensors) {
+    const job *j = u->job;
+    long panels = units / j->parts;
+    long first = panel_of(j, j->first_row) + (ACROSS ? index % panels : index / j->parts);
+    long last = first + 1;
+    if (ACROSS) {
+        long line = j->row_shape[0], width = PANEL * LANES, across = (line + width - 1) / width;
+        long line_start = first / across * line;
+        first = line_start + first % across * width;
+        last = min(min(first + width, line_start + line), j->first_row + j->rows);
+        first = max(first, j->first_row);
+    }
+    u->row = first - j->first_row;
+    u->rows = last - first;
+    u->part = ACROSS ? index / panels : index % j->parts;
+    u->begin = u->part * j->part_length;
+    u->end = min(u->begin + j->part_length, j->width);
+    long offsets[VIEWS] = {j->views[0].offset, j->views[1].offset, j->views[2].offset};
+    for (int axis = 0; axis < j->row_axes; axis++) {
+        long rest = axis + 1 < j->row_axes ? first / j->row_shape[axis] : 0;
+        UNROLLED for (int view = 0; view < VIEWS; view++) {
+            offsets[view] += (first - rest * j->row_shape[axis]) * j->views[view].row_strides[axis];
+        }
+        first = rest;
+    }
+    UNROLLED for (int view = 0; view < VIEWS; view++) {
+        u->at[view] = tensors[view] + offsets[view] * bytes_of(type_of(view));
+    }
+}
+
+INLINE int vectors_of(const unit *u) {
+    return PANEL == 1 ? 1 : (u->rows + LANES - 1) / LANES;
+}
+
+INLINE int rows_of(const unit *u, int vector) {
+    return ACROSS ? min(LANES, u->rows - vector * LANES) : 1;
+}
+
+INLINE long lane_stride(const unit *u, int view) {
+    return ACROSS ? u->job->views[view].row_strides[0] : u->job->views[view].class_stride;
+}
+
+INLINE spot spot_at(const unit *u, int vector, long class, long end, bool packed) {
+    int lanes = ACROSS ? (class < end ? rows_of(u, vector) : 0) : clamp(end - class, 0L, (long)LANES);
+    spot s = {vector, class, packed ? LANES : lanes, packed};
+    return s;
+}
+
+INLINE global uchar *address_of(const unit *u, int view, spot s) {
+    long lane = s.packed ? 1 : lane_stride(u, view);
+    long index = ACROSS ? s.class * u->job->views[view].class_stride + s.vector * LANES * lane
+                        : s.class * lane;
+    return u->at[view] + index * bytes_of(type_of(view));
+}
+
+/* Classes from `class` up to the view's next vector boundary; across rows, 0 only if every vector
+ * is on one. */
+INLINE int misalignment(const unit *u, int view, long class) {
+    size_t first = (size_t)u->at[view] / bytes_of(type_of(view));
+    return (ACROSS ? first | u->job->views[view].class_stride : -(first + class)) & (LANES - 1);
+}
+
+INLINE bool is_packed(const unit *u, int view, long class) {
+    return lane_stride(u, view) == 1 && (!GPU_SHAPE || misalignment(u, view, class) == 0);
+}
+
+INLINE bool inputs_packed(const unit *u, long class) {
+    return is_packed(u, VIEW_LOGITS, class) && (!HAS(FEATURE_OTHER) || is_packed(u, VIEW_OTHER, class));
+}
+
+/* What the kernel reads at one spot. Lanes past the end are masked classes of no weight. */
+typedef struct {
+    vec logit, other, weight;
+} elements;
+
+#define NO_LOGIT (HAS(FEATURE_FROM_SOFTMAX) ? 0 : -INFINITY)
+#define NO_OTHER (HAS(FEATURE_TEACHER) ? -INFINITY : 0)
+
+INLINE vec load_view(const unit *u, int view, spot s, real fill) {
+    global const uchar *from = address_of(u, view, s);
+    return s.packed  ? load_packed(from, type_of(view))
+           : s.lanes ? load_lanes(from, type_of(view), lane_stride(u, view), s.lanes, fill)
+                     : fill;
+}
+
+INLINE vec load_weights(const unit *u, spot s) {
+    global const real *from = u->class_weights + s.class;
+    if (!HAS(FEATURE_CLASS_WEIGHTS) || ACROSS) {
+        vec weight = HAS(FEATURE_CLASS_WEIGHTS) && s.lanes ? *from : 1;
+        return s.packed ? weight : first_lanes(weight, s.lanes, 0);
+    }
+    return s.packed ? VECTOR(vload)(0, from)
+                    : load_lanes((global const uchar *)from, REAL_TYPE, 1, s.lanes, 0);
+}
+
+INLINE elements load_elements(const unit *u, spot s) {
+    elements e = {load_view(u, VIEW_LOGITS, s, NO_LOGIT), 0, load_weights(u, s)};
+    if (HAS(FEATURE_OTHER))
+        e.other = load_view(u, VIEW_OTHER, s, NO_OTHER);
+    return e;
+}
+
+/* The target's dense part. */
+INLINE vec dense_target(const unit *u, elements e) {
+    vec q = number(u, NUMBER_UNIFORM);
+    if (HAS(FEATURE_SOFT_TARGETS))
+        q += number(u, NUMBER_SOFT) * e.other;
+    return e.weight * q;
+}
+
+/* A logit as the record sees it. */
+INLINE vec transformed(const unit *u, vec logit, vec *slope) {
+    return HAS(FEATURE_SOFTCAP) ? capped(logit, number(u, NUMBER_CAP_SCALE), slope) : logit;
+}
+
+/* Line `line` of a [line][row] table in the workspace, at one vector's rows. */
+INLINE global real *table_at(const unit *u, long table, long line, int vector) {
+    return (global real *)(u->workspace + table) + line * u->job->rows + u->row + vector * LANES;
+}
+
+INLINE vec load_table(const unit *u, long table, long line, int vector) {
+    global const real *from = table_at(u, table, line, vector);
+    return ACROSS ? load_lanes((global const uchar *)from, REAL_TYPE, 1, rows_of(u, vector), 0)
+                  : *from;
+}
+
+INLINE void store_table(const unit *u, long table, long line, int vector, vec value) {
+    global real *to = table_at(u, table, line, vector);
+    if (ACROSS)
+        store_lanes((global uchar *)to, REAL_TYPE, 1, rows_of(u, vector), value);
+    else
+        *to = value.s0;
+}
+
+/* Where the unit's true classes end. Along an ignored row there are none. */
+INLINE long classes_end(const unit *u) {
+    bool ignored = HAS(FEATURE_TERMS) && !ACROSS && *table_at(u, u->job->terms_at, TERM_ACTIVE, 0) == 0;
+    return ignored ? u->begin : clamp(u->job->count, u->begin, u->end);
+}

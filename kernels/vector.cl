@@ -1,0 +1,231 @@
+/* Vectors of reals, and their loads and stores in each storage type.
+ * Built with TYPE, and with GPU_SHAPE, GROUP and UNROLL. */
+
+#ifdef cl_khr_fp64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("unroll")
+/* For edges and odd layouts: one copy keeps builds short. A GPU has no cheap calls. */
+#if GPU_SHAPE
+#define RARE INLINE
+#else
+#define RARE static __attribute__((noinline))
+#endif
+
+#define JOIN_TOKENS(a, b) a##b
+#define JOIN(a, b) JOIN_TOKENS(a, b)
+#define VECTOR(name) JOIN(name, LANES)
+
+/* A cpu vector is 64 bytes of reals; a gpu vector is 16 bytes of storage. */
+#if TYPE == TYPE_F64
+#define REAL double
+#define REAL_BITS long
+#define REAL_TYPE TYPE_F64
+#define LOWEST (-DBL_MAX)
+#if GPU_SHAPE
+#define LANES 2
+#else
+#define LANES 8
+#endif
+#else
+#define REAL float
+#define REAL_BITS int
+#define REAL_TYPE TYPE_F32
+#define LOWEST (-FLT_MAX)
+#if !GPU_SHAPE
+#define LANES 16
+#elif TYPE == TYPE_F32
+#define LANES 4
+#else
+#define LANES 8
+#endif
+#endif
+
+typedef REAL real;
+typedef VECTOR(REAL) vec;
+typedef VECTOR(REAL_BITS) mask;
+#define as_vec VECTOR(JOIN(as_, REAL))
+#define as_mask VECTOR(JOIN(as_, REAL_BITS))
+#define convert_vec VECTOR(JOIN(convert_, REAL))
+
+/* A vector in memory. The gpu shape aligns its accesses; the cpu shape has no need to. */
+#if GPU_SHAPE
+#define IN_MEMORY(element) VECTOR(element)
+#else
+#define IN_MEMORY(element) VECTOR(element) __attribute__((aligned(sizeof(element))))
+#endif
+typedef IN_MEMORY(ushort) memory16;
+typedef IN_MEMORY(uint) memory32;
+typedef IN_MEMORY(ulong) memory64;
+
+/* A vector as it is stored. Only the member of its type's size is live. */
+typedef struct {
+    VECTOR(ushort) bits16;
+    VECTOR(uint) bits32;
+    VECTOR(ulong) bits64;
+} stored;
+
+INLINE int bytes_of(int type) {
+    return type == TYPE_F64 ? 8 : type == TYPE_F32 ? 4 : 2;
+}
+
+INLINE vec lane_numbers(void) {
+    const real numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return VECTOR(vload)(0, numbers);
+}
+
+INLINE vec first_lanes(vec value, int lanes, real fill) {
+    return lane_numbers() < (real)lanes ? value : fill;
+}
+
+INLINE bool any_above(vec a, vec b) {
+#if defined(__AVX512F__) && LANES == 16
+    return __builtin_ia32_cmpps512_mask(a, b, 30 /* greater */, 0xffff, 4) != 0;
+#else
+    return any(a > b);
+#endif
+}
+
+/* Leave the sum, or the largest, in every lane. */
+INLINE vec lanes_sum(vec v) {
+    UNROLLED for (int i = 1; i < LANES; i *= 2) {
+        v = (vec)(v.even, v.even) + (vec)(v.odd, v.odd);
+    }
+    return v;
+}
+
+INLINE vec lanes_max(vec v) {
+    UNROLLED for (int i = 1; i < LANES; i *= 2) {
+        vec even = (vec)(v.even, v.even), odd = (vec)(v.odd, v.odd);
+        v = even > odd ? even : odd;
+    }
+    return v;
+}
+
+/* Halves pass through private memory: PoCL's vload_half and vstore_half assume alignment. */
+INLINE vec widen(stored s, int type) {
+#ifdef cl_khr_fp64
+    if (type == TYPE_F64)
+        return convert_vec(VECTOR(as_double)(s.bits64));
+#endif
+    if (type == TYPE_F16) {
+        VECTOR(ushort) halves = s.bits16;
+        return convert_vec(VECTOR(vload_half)(0, (const half *)&halves));
+    }
+    return convert_vec(
+        VECTOR(as_float)(type == TYPE_F32 ? s.bits32 : VECTOR(convert_uint)(s.bits16) << 16));
+}
+
+INLINE VECTOR(ushort) round_to_bf16(VECTOR(float) value) {
+#if defined(__AVX512F__) && LANES == 16 && HOST_HAS_BF16
+    /* Distributions build PoCL for older processors, which hides this instruction's builtin. */
+    ushort16 rounded;
+    __asm__("vcvtneps2bf16 %1, %0" : "=v"(rounded) : "v"(value));
+    return rounded;
+#else
+    VECTOR(uint) bits = VECTOR(as_uint)(value);
+    VECTOR(uint) rounded = bits + 0x7fff + ((bits >> 16) & 1);
+    return VECTOR(convert_ushort)((value == value ? rounded : 0x7fc00000u) >> 16);
+#endif
+}
+
+/* `type` is TYPE or REAL_TYPE. */
+INLINE stored narrow(vec value, int type) {
+    stored s;
+#if TYPE == TYPE_F64
+    s.bits64 = VECTOR(as_ulong)(value);
+#else
+    VECTOR(ushort) halves = 0;
+    if (type == TYPE_F16)
+        JOIN(VECTOR(vstore_half), _rte)(value, 0, (half *)&halves);
+    s.bits16 = type == TYPE_F16 ? halves : round_to_bf16(value);
+    s.bits32 = VECTOR(as_uint)(value);
+#endif
+    return s;
+}
+
+INLINE vec load_packed(global const uchar *from, int type) {
+    stored s;
+    if (bytes_of(type) == 2)
+        s.bits16 = *(global const memory16 *)from;
+    else if (bytes_of(type) == 4)
+        s.bits32 = *(global const memory32 *)from;
+    else
+        s.bits64 = *(global const memory64 *)from;
+    return widen(s, type);
+}
+
+/* A streaming store passes the cache by, and needs an aligned address. */
+#if defined(__x86_64__) && !GPU_SHAPE
+#define STORE(memory, element, bits)                                                               \
+    if (stream)                                                                                    \
+        __builtin_nontemporal_store(bits, (global VECTOR(element) *)to);                           \
+    else                                                                                           \
+        *(global memory *)to = bits
+#define FINISH_STREAM() __builtin_ia32_sfence()
+#define PREFETCH(address) __builtin_prefetch((const void *)(size_t)(address), 0, 2)
+#else
+#define STORE(memory, element, bits) *(global memory *)to = bits
+#define FINISH_STREAM()
+#define PREFETCH(address)
+#endif
+
+INLINE void store_packed(global uchar *to, int type, vec value, bool stream) {
+    stored s = narrow(value, type);
+    if (bytes_of(type) == 2) {
+        STORE(memory16, ushort, s.bits16);
+    } else if (bytes_of(type) == 4) {
+        STORE(memory32, uint, s.bits32);
+    } else {
+        STORE(memory64, ulong, s.bits64);
+    }
+}
+
+INLINE void read_lane(stored *s, int lane, global const uchar *from, long index, int type) {
+    if (bytes_of(type) == 2)
+        ((ushort *)&s->bits16)[lane] = ((global const ushort *)from)[index];
+    else if (bytes_of(type) == 4)
+        ((uint *)&s->bits32)[lane] = ((global const uint *)from)[index];
+    else
+        ((ulong *)&s->bits64)[lane] = ((global const ulong *)from)[index];
+}
+
+INLINE void write_lane(const stored *s, int lane, global uchar *to, long index, int type) {
+    if (bytes_of(type) == 2)
+        ((global ushort *)to)[index] = ((const ushort *)&s->bits16)[lane];
+    else if (bytes_of(type) == 4)
+        ((global uint *)to)[index] = ((const uint *)&s->bits32)[lane];
+    else
+        ((global ulong *)to)[index] = ((const ulong *)&s->bits64)[lane];
+}
+
+/* A GPU keeps a vector in registers only if every lane's number is a constant. */
+#if GPU_SHAPE
+#define EACH_LANE(lane, lanes) UNROLLED for (int lane = 0; lane < LANES; lane++) if (lane < (lanes))
+#else
+#define EACH_LANE(lane, lanes) for (int lane = 0; lane < (lanes); lane++)
+#endif
+
+/* The first `lanes` lanes, `stride` elements apart. Nothing else is touched. */
+RARE vec load_lanes(global const uchar *from, int type, long stride, int lanes, real fill) {
+    if (!GPU_SHAPE && lanes == LANES && stride == 1)
+        return load_packed(from, type);
+    stored s = {0, 0, 0};
+    EACH_LANE(lane, lanes) {
+        read_lane(&s, lane, from, lane * stride, type);
+    }
+    return first_lanes(widen(s, type), lanes, fill);
+}
+
+RARE void store_lanes(global uchar *to, int type, long stride, int lanes, vec value) {
+    if (!GPU_SHAPE && lanes == LANES && stride == 1) {
+        store_packed(to, type, value, false);
+        return;
+    }
+    stored s = narrow(value, type);
+    EACH_LANE(lane, lanes) {
+        write_lane(&s, lane, to, lane * stride, type);
+    }
+}

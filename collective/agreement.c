@@ -84,7 +84,8 @@ static bool check_same(const sl_agreement *agreement, int from, int to, sl_error
     return true;
 }
 
-bool sl_agree(sl_group *group, sl_agreement *agreement, const sl_records *records, sl_error *error) {
+bool sl_agree(sl_group *group, sl_agreement *agreement, const sl_records *records,
+              sl_error *error) {
     if (!start(group, first_packets(group), agreement, records, error) || !finish(group, error))
         return false;
     *agreement = group->packets->agreement;
@@ -96,8 +97,10 @@ bool sl_agree(sl_group *group, sl_agreement *agreement, const sl_records *record
         return false;
     int64_t vocabulary = (int64_t)agreement->most[SL_SAME_VOCABULARY];
     if (agreement->cover != boundary(vocabulary) - boundary(0))
-        return sl_invalid(error, "the ranks' shards do not cover the vocabulary of %" PRId64
-                          " classes exactly once", vocabulary);
+        return sl_invalid(error,
+                          "the ranks' shards do not cover the vocabulary of %" PRId64
+                          " classes exactly once",
+                          vocabulary);
     if (records)
         sl_packets_drain(group->packets, records);
     return true;

@@ -135,7 +135,8 @@ bool sl_group_gather(sl_group *group, const void *mine, void *all, size_t bytes,
         if (!start_gather(group, piece, error) || (group->has_mpi && !await(group, error)))
             return false;
         for (int rank = 0; rank < group->ranks; rank++)
-            memcpy((char *)all + rank * bytes + done, (char *)group->gathered + rank * piece, piece);
+            memcpy((char *)all + rank * bytes + done, (char *)group->gathered + rank * piece,
+                   piece);
     }
     return true;
 }
@@ -185,7 +186,8 @@ static bool open_mpi(sl_group *group, MPI_Comm comm, sl_error *error) {
         mpi_ok(group, MPI_Comm_idup(comm, &group->comm, &group->request), error) &&
         await(group, error) &&
         mpi_ok(group, MPI_Comm_set_errhandler(group->comm, MPI_ERRORS_RETURN), error) &&
-        mpi_ok(group, MPI_Type_contiguous(sizeof(sl_packet), MPI_BYTE, &group->packet_type), error) &&
+        mpi_ok(group, MPI_Type_contiguous(sizeof(sl_packet), MPI_BYTE, &group->packet_type),
+               error) &&
         mpi_ok(group, MPI_Type_commit(&group->packet_type), error) &&
         mpi_ok(group, MPI_Op_create(merge_operation, 1, &group->merge), error);
     return group->has_mpi;
@@ -224,7 +226,9 @@ static bool measure_latency(sl_group *group, double given, sl_error *error) {
 }
 
 bool sl_group_open(sl_group *group, const shardloss_config *config, sl_error *error) {
-    *group = (sl_group){.ranks = 1, .timeout = config->timeout, .most_packets = MOST_PACKETS,
+    *group = (sl_group){.ranks = 1,
+                        .timeout = config->timeout,
+                        .most_packets = MOST_PACKETS,
                         .operation = "shardloss_context_create"};
     if (config->comm ? !open_mpi(group, *config->comm, error)
                      : config->collective && !open_collective(group, config->collective, error))

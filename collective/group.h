@@ -8,9 +8,9 @@
 typedef struct sl_group {
     int rank, ranks;
     double timeout;
-    double latency; /* seconds a one-packet message, the same on all ranks */
-    bool slow;      /* latency matters more than a message's size */
-    bool gathers;   /* an allreduce is an allgather, and the merge runs here */
+    double latency;        /* seconds a one-packet message, the same on all ranks */
+    bool slow;             /* latency matters more than a message's size */
+    bool gathers;          /* an allreduce is an allgather, and the merge runs here */
     const char *operation; /* in progress, for messages */
     int64_t messages;      /* since it began */
     sl_error broken;       /* once set, every exchange fails with it */

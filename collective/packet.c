@@ -1,8 +1,8 @@
 #include "collective/packet.h"
 
 static sl_records records_of(sl_packet *packet) {
-    return (sl_records){{packet->records, packet->wide}, packet->rows, packet->features,
-                        packet->gains};
+    return (sl_records){
+        {packet->records, packet->wide}, packet->rows, packet->features, packet->gains};
 }
 
 static void merge_agreement(sl_agreement *into, const sl_agreement *from) {

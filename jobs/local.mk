@@ -1,4 +1,4 @@
-EXTRA_PROGRAMS = shardloss
+bin_PROGRAMS += shardloss
 
 shardloss_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)/jobs $(JANSSON_CFLAGS)
 # The loops that convert and fill whole tensors need it, and -O2 leaves it out.

@@ -16,12 +16,12 @@ typedef int64_t job_int;
 #define TYPE_F64 3
 
 /* FEATURES is fixed when a kernel is built, so one that is off costs nothing. */
-#define FEATURE_TERMS 0x1         /* rows have terms, and may be ignored */
-#define FEATURE_LABELS 0x2        /* rows have entries */
-#define FEATURE_SMOOTHING 0x4     /* q has a uniform part */
-#define FEATURE_SOFT_TARGETS 0x8  /* q has a part in the other tensor */
+#define FEATURE_TERMS 0x1          /* rows have terms, and may be ignored */
+#define FEATURE_LABELS 0x2         /* rows have entries */
+#define FEATURE_SMOOTHING 0x4      /* q has a uniform part */
+#define FEATURE_SOFT_TARGETS 0x8   /* q has a part in the other tensor */
 #define FEATURE_CLASS_WEIGHTS 0x10 /* those parts are weighted */
-#define FEATURE_FORWARD_KL 0x20   /* the other tensor is a teacher */
+#define FEATURE_FORWARD_KL 0x20    /* the other tensor is a teacher */
 #define FEATURE_REVERSE_KL 0x40
 #define FEATURE_PRODUCT 0x80 /* the other tensor is the softmax's gradient */
 #define FEATURE_ENTROPY 0x100
@@ -52,11 +52,11 @@ enum { ENTRY_WEIGHT, ENTRY_COEFFICIENT, ENTRY_OUTPUT, ENTRY_NUMBERS };
 enum { VIEW_LOGITS, VIEW_OTHER, VIEW_OUTPUT, VIEWS };
 
 enum {
-    NUMBER_GAIN,         /* z = gain * u */
+    NUMBER_GAIN, /* z = gain * u */
     NUMBER_TEACHER_GAIN,
-    NUMBER_CHAIN,        /* dz/dx, but for the softcap's slope */
-    NUMBER_CAP_SCALE,    /* u = tanh(cap_scale * x) */
-    NUMBER_UNIFORM,      /* q = class weight * (uniform + soft * soft target) */
+    NUMBER_CHAIN,     /* dz/dx, but for the softcap's slope */
+    NUMBER_CAP_SCALE, /* u = tanh(cap_scale * x) */
+    NUMBER_UNIFORM,   /* q = class weight * (uniform + soft * soft target) */
     NUMBER_SOFT,
     NUMBERS
 };

@@ -1,8 +1,8 @@
 /* A row's record, and how records merge. The kernels and the host both compile this.
  *
  * The includer defines `record_number` (a vector with one record a lane, or a double),
- * RECORD_FUNCTION, RECORD_UNROLLED and record_exp(). Below, u is a logit before the gain, which makes z of it,
- * d = u - max, and e = exp(gain * d). A prime marks the same of the teacher. */
+ * RECORD_FUNCTION, RECORD_UNROLLED and record_exp(). Below, u is a logit before the gain, which
+ * makes z of it, d = u - max, and e = exp(gain * d). A prime marks the same of the teacher. */
 #ifndef SL_RECORD_H
 #define SL_RECORD_H
 
@@ -30,13 +30,13 @@ enum {
 #define EACH_FIELD(i) RECORD_UNROLLED for (int i = 0; i < MOST_FIELDS; i++)
 
 RECORD_FUNCTION int record_uses(int field, int features) {
-    return field <= FIELD_SUM            ? 1
-           : field <= FIELD_LABEL_MASS   ? features & FEATURE_LABELS
-           : field <= FIELD_DENSE_MASS   ? features & FEATURE_DENSE
-           : field == FIELD_MOMENT       ? features & FEATURE_ENTROPY
-           : field == FIELD_CROSS        ? features & (FEATURE_TEACHER | FEATURE_PRODUCT)
-           : field <= FIELD_TEACHER_SUM  ? features & FEATURE_TEACHER
-                                         : features & FEATURE_ARGMAX;
+    return field <= FIELD_SUM           ? 1
+           : field <= FIELD_LABEL_MASS  ? features & FEATURE_LABELS
+           : field <= FIELD_DENSE_MASS  ? features & FEATURE_DENSE
+           : field == FIELD_MOMENT      ? features & FEATURE_ENTROPY
+           : field == FIELD_CROSS       ? features & (FEATURE_TEACHER | FEATURE_PRODUCT)
+           : field <= FIELD_TEACHER_SUM ? features & FEATURE_TEACHER
+                                        : features & FEATURE_ARGMAX;
 }
 
 /* A stored record has the fields up to the last that its features use. */

@@ -3,11 +3,6 @@
 
 #define FIELDS record_fields(FEATURES)
 
-INLINE void team_barrier(void) {
-    if (TEAM > 1)
-        barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
-}
-
 INLINE record load_member(local const real *shared, int member) {
     record r = record_empty(LOWEST);
     EACH_FIELD(i) {
@@ -105,14 +100,7 @@ rows(const job j, global uchar *logits, global uchar *other, global uchar *outpu
     local real shared[MOST_FIELDS * TEAM];
     global uchar *const tensors[VIEWS] = {logits, other, output};
     unit u = {&j, {0, 0, 0}, class_weights, workspace};
-    u.member = TEAM > 1 ? get_local_id(0) : 0;
-    /* A cpu work-item takes a run of units; gpu teams take turns. */
-    long units = count_units(&j), teams = TEAM > 1 ? get_num_groups(0) : get_global_size(0);
-    long team = TEAM > 1 ? get_group_id(0) : get_global_id(0);
-    long first = GPU_SHAPE ? team : units * team / teams;
-    long last = GPU_SHAPE ? units : units * (team + 1) / teams;
-    for (long index = first; index < last; index += GPU_SHAPE ? teams : 1) {
-        place_unit(&u, index, units, tensors);
+    EACH_UNIT(&u, tensors) {
         run_unit(&u, shared);
     }
     FINISH_STREAM();

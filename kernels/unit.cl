@@ -18,7 +18,7 @@ typedef struct {
     global const real *class_weights;
     global uchar *workspace;
     long row; /* the first, within the tile */
-    int rows; /* 0 where the unit lies outside the tile */
+    int rows;
     long part, begin, end;
     int member;
 } unit;
@@ -89,6 +89,35 @@ INLINE void place_unit(unit *u, long index, long units, global uchar *const *ten
     UNROLLED for (int view = 0; view < VIEWS; view++) {
         u->at[view] = tensors[view] + offsets[view] * bytes_of(type_of(view));
     }
+}
+
+/* The units of this work-item's team. A cpu work-item takes a run of them; gpu teams take turns. */
+typedef struct {
+    long next, end, step, units;
+} share;
+
+INLINE share share_of(const job *j) {
+    long units = count_units(j), teams = TEAM > 1 ? get_num_groups(0) : get_global_size(0);
+    long team = TEAM > 1 ? get_group_id(0) : get_global_id(0);
+    share turns = {team, units, teams, units};
+    share run = {units * team / teams, units * (team + 1) / teams, 1, units};
+    return GPU_SHAPE ? turns : run;
+}
+
+INLINE bool next_unit(unit *u, share *s, global uchar *const *tensors) {
+    if (s->next >= s->end)
+        return false;
+    u->member = TEAM > 1 ? get_local_id(0) : 0;
+    place_unit(u, s->next, s->units, tensors);
+    s->next += s->step;
+    return true;
+}
+
+#define EACH_UNIT(u, tensors) for (share s = share_of((u)->job); next_unit(u, &s, tensors);)
+
+INLINE void team_barrier(void) {
+    if (TEAM > 1)
+        barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
 }
 
 INLINE int vectors_of(const unit *u) {

@@ -34,8 +34,8 @@ typedef struct sl_request {
 typedef struct sl_plan {
     job job; /* all but the tile */
     bool across;
-    int64_t most_rows; /* in a tile */
-    sl_kernel *kernel; /* NULL for a shard of no width */
+    int64_t most_rows;      /* in a tile */
+    sl_kernel *kernel;      /* NULL for a shard of no width */
     sl_tensor bound[VIEWS]; /* the views, in the device's reach */
     cl_mem wrappers[VIEWS];
 } sl_plan;
@@ -58,6 +58,7 @@ typedef struct sl_call {
     bool wide;                               /* arithmetic is f64 */
     bool scans, emits;
     int features;
+    double smoothing; /* e in the formula */
     record_gains gains;
     uint64_t labels_hash, weights_hash;
     sl_records saved; /* being read or written; reals.data is NULL if neither */

@@ -47,7 +47,8 @@ static bool check_like_logits(sl_call *call, const DLTensor *given, const char *
                        sl_shape_of(tensor).text, sl_shape_of(logits).text));
 }
 
-bool sl_check_output(const sl_call *call, const sl_tensor *output, bool may_be_in_place) {
+/* An output may overlap nothing that the kernel reads, unless it is that very view. */
+static bool check_output(const sl_call *call, const sl_tensor *output, bool may_be_in_place) {
     for (int view = 0; view < VIEWS; view++) {
         const sl_tensor *other = &call->views[view];
         if (other != output && sl_may_overlap(output, other) &&
@@ -56,6 +57,14 @@ bool sl_check_output(const sl_call *call, const sl_tensor *output, bool may_be_i
                               may_be_in_place ? " without being the same view" : "");
     }
     return sl_tensor_check_writable(output, call->error);
+}
+
+bool sl_check_list_output(const sl_call *call, const sl_tensor *output, bool integers) {
+    if (output->type.code != (integers ? kDLInt : kDLFloat) ||
+        !(output->type.bits == 64 || (output->type.bits == 32 && !integers)))
+        return sl_invalid(call->error, "%s: the type must be %s", output->name,
+                          integers ? "int64" : "f32 or f64");
+    return check_output(call, output, false);
 }
 
 static bool check_views(sl_call *call) {
@@ -74,7 +83,7 @@ static bool check_views(sl_call *call) {
     return check_like_logits(call, request->output, "the output", VIEW_OUTPUT) &&
            (sl_same_type(output, &call->views[VIEW_LOGITS]) ||
             sl_invalid(call->error, "the output's type differs from the logits'")) &&
-           sl_check_output(call, output, true);
+           check_output(call, output, true);
 }
 
 bool sl_is_per_row(const sl_call *call, const sl_tensor *tensor, int axes) {
@@ -119,17 +128,10 @@ static bool check_list(sl_call *call, int which) {
     const sl_tensor *tensor = &call->lists[which], *labels = &call->lists[SL_LABELS];
     if (which == SL_LABELS)
         return check_labels(call);
-    if (which >= SL_ROW_LOSS) {
-        bool integers = which == SL_ARGMAX;
-        if (tensor->type.code != (integers ? kDLInt : kDLFloat) ||
-            !(tensor->type.bits == 64 || (tensor->type.bits == 32 && !integers)))
-            return sl_invalid(call->error, "%s: the type must be %s", tensor->name,
-                              integers ? "int64" : "f32 or f64");
-        if (!sl_check_output(call, tensor, false))
-            return false;
-    } else if (!sl_tensor_is_float(tensor) && !sl_tensor_is_integer(tensor)) {
+    if (which >= SL_ROW_LOSS && !sl_check_list_output(call, tensor, which == SL_ARGMAX))
+        return false;
+    if (!sl_tensor_is_float(tensor) && !sl_tensor_is_integer(tensor))
         return sl_invalid(call->error, "%s: the type must be a real number's", tensor->name);
-    }
     if (which == SL_LABEL_WEIGHTS)
         return sl_same_shape(tensor, labels) ||
                sl_invalid(call->error, "label_weights: shape %s differs from the labels' %s",
@@ -212,6 +214,10 @@ bool sl_check_targets(sl_call *call) {
                               i / call->entries, labels[i], call->vocabulary);
     if (!check_class_weights(call))
         return false;
+    double classes = (double)call->vocabulary;
+    call->smoothing = call->problem.label_smoothing;
+    if (call->problem.smoothing_spares_label)
+        call->smoothing *= classes > 1 ? classes / (classes - 1) : 1;
     sl_count_rows(call);
     return true;
 }
@@ -219,8 +225,13 @@ bool sl_check_targets(sl_call *call) {
 uint64_t sl_scan_options_hash(const sl_call *call) {
     const shardloss_problem *problem = &call->problem;
     int shaping = FEATURE_LABELS | FEATURE_DENSE | FEATURE_CLASS_WEIGHTS | FEATURE_TEACHER;
-    const double numbers[] = {problem->label_smoothing, problem->logit_scale, problem->softcap,
-                              problem->temperature, call->features & shaping, call->wide};
+    const double numbers[] = {problem->label_smoothing,
+                              problem->logit_scale,
+                              problem->softcap,
+                              problem->temperature,
+                              call->features & shaping,
+                              call->wide,
+                              problem->smoothing_spares_label != 0};
     return sl_hash((uint64_t)problem->ignore_index, numbers, sizeof numbers);
 }
 

@@ -14,8 +14,8 @@ bool sl_check_targets(sl_call *call);
 /* Whether the first `axes` axes of `tensor` number the call's rows. */
 bool sl_is_per_row(const sl_call *call, const sl_tensor *tensor, int axes);
 
-/* An output may overlap nothing that the kernel reads, unless it is that very view. */
-bool sl_check_output(const sl_call *call, const sl_tensor *output, bool may_be_in_place);
+/* The type and memory of an output that the host writes. */
+bool sl_check_list_output(const sl_call *call, const sl_tensor *output, bool integers);
 
 /* The options that shape the records, hashed. */
 uint64_t sl_scan_options_hash(const sl_call *call);

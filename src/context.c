@@ -31,6 +31,11 @@ sl_agreement sl_agreement_for(const shardloss_context *context) {
     return agreement;
 }
 
+void sl_defer_failure(shardloss_context *context) {
+    if (context->group.ranks > 1)
+        context->deferred = context->error;
+}
+
 bool sl_agree_on_error(shardloss_context *context) {
     sl_agreement agreement = sl_agreement_for(context);
     return sl_agree(&context->group, &agreement, NULL, &context->error);
@@ -49,7 +54,8 @@ static void read_config(shardloss_config *config, const shardloss_config *given,
                      "the timeout (or SHARDLOSS_TIMEOUT) must be a positive number of seconds");
     }
     if (config->comm && config->collective)
-        sl_set_error(error, SHARDLOSS_INVALID_ARGUMENT, "give a communicator or a collective, not both");
+        sl_set_error(error, SHARDLOSS_INVALID_ARGUMENT,
+                     "give a communicator or a collective, not both");
     if (config->threads < 0 || !(config->latency >= 0))
         sl_set_error(error, SHARDLOSS_INVALID_ARGUMENT, "threads and latency must not be negative");
 }
@@ -138,6 +144,17 @@ shardloss_status shardloss_context_info(const shardloss_context *context, shardl
         .emit_seconds = context->emit_seconds,
     };
     return SHARDLOSS_OK;
+}
+
+shardloss_status shardloss_context_set_threads(shardloss_context *context, int threads) {
+    if (!sl_usable(context))
+        return SHARDLOSS_INVALID_ARGUMENT;
+    sl_error *error = sl_begin_local(context);
+    if (threads < 0)
+        sl_set_error(error, SHARDLOSS_INVALID_ARGUMENT, "threads must not be negative");
+    else
+        sl_device_limit_threads(&context->device, threads);
+    return error->status;
 }
 
 shardloss_status shardloss_even_shard(int64_t total, int rank, int ranks, int64_t *start,

@@ -29,6 +29,9 @@ sl_error *sl_begin(shardloss_context *context, const char *operation);
 /* An agreement that so far states only the operation in progress. */
 sl_agreement sl_agreement_for(const shardloss_context *context);
 
+/* For a failure after a call's last message: the other ranks hear of it at their next call. */
+void sl_defer_failure(shardloss_context *context);
+
 /* Collective. Shares the context's error, or its absence. */
 bool sl_agree_on_error(shardloss_context *context);
 

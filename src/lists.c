@@ -30,7 +30,7 @@ static int64_t integer_at(const void *at, DLDataType type) {
     case 16:
         return is_signed ? *(const int16_t *)at : *(const uint16_t *)at;
     case 32:
-        return is_signed ? (int64_t)*(const int32_t *)at : (int64_t)*(const uint32_t *)at;
+        return is_signed ? (int64_t) * (const int32_t *)at : (int64_t) * (const uint32_t *)at;
     default: /* an unsigned label past int64 must stay out of range */
         return is_signed || *(const int64_t *)at >= 0 ? *(const int64_t *)at : INT64_MAX;
     }
@@ -45,13 +45,14 @@ static double number_at(const void *at, DLDataType type) {
 }
 
 static bool reserve_bounce(shardloss_context *context, const sl_tensor *tensor) {
-    return !tensor->memory || sl_scratch_reserve(&context->workspace.bounce,
-                                                 tensor->elements * tensor->element_bytes,
-                                                 &context->error);
+    return !tensor->memory ||
+           sl_scratch_reserve(&context->workspace.bounce, tensor->elements * tensor->element_bytes,
+                              &context->error);
 }
 
 static sl_tensor on_host(shardloss_context *context, const sl_tensor *tensor) {
-    return tensor->memory ? sl_tensor_packed(tensor, context->workspace.bounce.data, NULL) : *tensor;
+    return tensor->memory ? sl_tensor_packed(tensor, context->workspace.bounce.data, NULL)
+                          : *tensor;
 }
 
 bool sl_list_reserve(shardloss_context *context, const sl_tensor *tensor, sl_scratch *list) {

@@ -28,6 +28,7 @@ libshardloss_la_SOURCES = \
     src/shard.c src/shard.h \
     src/tensor.c src/tensor.h \
     src/tile.c src/tile.h \
+    src/topk.c \
     src/workspace.c src/workspace.h
 
 libshardloss_la_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)
@@ -44,6 +45,7 @@ kernel_sources = \
     kernels/record.h \
     kernels/rows.cl \
     kernels/scan.cl \
+    kernels/topk.cl \
     kernels/unit.cl \
     kernels/vector.cl
 

@@ -16,37 +16,66 @@ static shardloss_status serve(shardloss_context *context, const char *name, sl_r
 
 shardloss_status shardloss_forward(shardloss_context *context, const shardloss_problem *problem,
                                    shardloss_results *results) {
-    return serve(context, __func__, (sl_request){.operation = SL_FORWARD, .problem = problem, .results = results});
+    return serve(context, __func__,
+                 (sl_request){.operation = SL_FORWARD, .problem = problem, .results = results});
 }
 
 shardloss_status shardloss_backward(shardloss_context *context, const shardloss_problem *problem,
                                     const void *saved, size_t saved_size,
                                     const shardloss_upstream *upstream, DLTensor *gradient) {
-    return serve(context, __func__, (sl_request){.operation = SL_BACKWARD, .problem = problem, .upstream = upstream, .saved = saved, .saved_size = saved_size, .output = gradient});
+    return serve(context, __func__,
+                 (sl_request){.operation = SL_BACKWARD,
+                              .problem = problem,
+                              .upstream = upstream,
+                              .saved = saved,
+                              .saved_size = saved_size,
+                              .output = gradient});
 }
 
 shardloss_status shardloss_loss_grad(shardloss_context *context, const shardloss_problem *problem,
                                      const shardloss_upstream *upstream, shardloss_results *results,
                                      DLTensor *gradient) {
-    return serve(context, __func__, (sl_request){.operation = SL_LOSS_GRAD, .problem = problem, .upstream = upstream, .results = results, .output = gradient});
+    return serve(context, __func__,
+                 (sl_request){.operation = SL_LOSS_GRAD,
+                              .problem = problem,
+                              .upstream = upstream,
+                              .results = results,
+                              .output = gradient});
 }
 
 shardloss_status shardloss_softmax(shardloss_context *context, const shardloss_problem *problem,
                                    shardloss_results *results, DLTensor *output) {
-    return serve(context, __func__, (sl_request){.operation = SL_SOFTMAX, .problem = problem, .results = results, .output = output});
+    return serve(
+        context, __func__,
+        (sl_request){
+            .operation = SL_SOFTMAX, .problem = problem, .results = results, .output = output});
 }
 
 shardloss_status shardloss_log_softmax(shardloss_context *context, const shardloss_problem *problem,
                                        shardloss_results *results, DLTensor *output) {
-    return serve(context, __func__, (sl_request){.operation = SL_LOG_SOFTMAX, .problem = problem, .results = results, .output = output});
+    return serve(
+        context, __func__,
+        (sl_request){
+            .operation = SL_LOG_SOFTMAX, .problem = problem, .results = results, .output = output});
 }
 
-shardloss_status shardloss_softmax_backward(shardloss_context *context, const shardloss_problem *problem,
+shardloss_status shardloss_softmax_backward(shardloss_context *context,
+                                            const shardloss_problem *problem,
                                             const DLTensor *output_gradient, DLTensor *gradient) {
-    return serve(context, __func__, (sl_request){.operation = SL_SOFTMAX_BACKWARD, .problem = problem, .output_gradient = output_gradient, .output = gradient});
+    return serve(context, __func__,
+                 (sl_request){.operation = SL_SOFTMAX_BACKWARD,
+                              .problem = problem,
+                              .output_gradient = output_gradient,
+                              .output = gradient});
 }
 
-shardloss_status shardloss_log_softmax_backward(shardloss_context *context, const shardloss_problem *problem,
-                                                const DLTensor *output_gradient, DLTensor *gradient) {
-    return serve(context, __func__, (sl_request){.operation = SL_LOG_SOFTMAX_BACKWARD, .problem = problem, .output_gradient = output_gradient, .output = gradient});
+shardloss_status shardloss_log_softmax_backward(shardloss_context *context,
+                                                const shardloss_problem *problem,
+                                                const DLTensor *output_gradient,
+                                                DLTensor *gradient) {
+    return serve(context, __func__,
+                 (sl_request){.operation = SL_LOG_SOFTMAX_BACKWARD,
+                              .problem = problem,
+                              .output_gradient = output_gradient,
+                              .output = gradient});
 }

@@ -23,7 +23,8 @@ static int from_launcher(const char *const *names, int otherwise) {
 static void place(sl_placement *placement, const seat *seats, int rank, int ranks) {
     static const char *const rank_names[] = {"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK",
                                              "SLURM_LOCALID", NULL};
-    static const char *const size_names[] = {"LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", NULL};
+    static const char *const size_names[] = {"LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE",
+                                             NULL};
     int before = 0, sharing = 0;
     for (int i = 0; i < ranks; i++)
         if (seats[i].host == seats[rank].host) {
@@ -39,9 +40,8 @@ static void place(sl_placement *placement, const seat *seats, int rank, int rank
 bool sl_find_placement(shardloss_context *context) {
     sl_group *group = &context->group;
     cpu_set_t cores[8] = {0}; /* room for 8192 */
-    context->placement.cores = sched_getaffinity(0, sizeof cores, cores) == 0
-                                   ? CPU_COUNT_S(sizeof cores, cores)
-                                   : 1;
+    context->placement.cores =
+        sched_getaffinity(0, sizeof cores, cores) == 0 ? CPU_COUNT_S(sizeof cores, cores) : 1;
     gethostname(context->host, sizeof context->host - 1);
     seat mine = {sl_hash(0, context->host, sizeof context->host), sl_hash(0, cores, sizeof cores)};
     sl_scratch *all = &context->workspace.per_rank;

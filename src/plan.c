@@ -55,7 +55,8 @@ static bool bind(sl_call *call, int view) {
         return ok;
     }
     sl_buffer *mirror = &call->context->workspace.mirrors[view];
-    if (!sl_buffer_reserve(device, mirror, tensor->elements * tensor->element_bytes, false, call->error))
+    if (!sl_buffer_reserve(device, mirror, tensor->elements * tensor->element_bytes, false,
+                           call->error))
         return false;
     *bound = sl_tensor_packed(tensor, NULL, mirror->memory);
     return view == VIEW_OUTPUT || sl_copy(call->context, tensor, bound, call->error);
@@ -84,13 +85,17 @@ static bool lay_out(sl_call *call) {
         int64_t inner = j->row_axes - 1;
         bool joins = inner >= 0;
         for (int view = 0; view < VIEWS && joins; view++)
-            joins = bound[view].strides[axis] == j->views[view].row_strides[inner] * j->row_shape[inner];
+            joins = bound[view].strides[axis] ==
+                    j->views[view].row_strides[inner] * j->row_shape[inner];
         if (joins) {
             j->row_shape[inner] *= bound->shape[axis];
             continue;
         }
         if (j->row_axes == MOST_ROW_AXES)
-            return sl_invalid(call->error, "the rows have more than %d axes that are not contiguous with each other", MOST_ROW_AXES);
+            return sl_invalid(
+                call->error,
+                "the rows have more than %d axes that are not contiguous with each other",
+                MOST_ROW_AXES);
         for (int view = 0; view < VIEWS; view++)
             j->views[view].row_strides[j->row_axes] = bound[view].strides[axis];
         j->row_shape[j->row_axes++] = bound->shape[axis];
@@ -122,7 +127,8 @@ int64_t sl_plan_groups(const sl_call *call, int64_t rows, int64_t parts) {
     /* A launch on several threads costs about as much as this many logits. */
     enum { WORTH_A_THREAD = 1 << 15 };
     int64_t groups = sl_divide_up(rows * parts, group_rows(call));
-    return call->context->device.gpu_shape ? groups : sl_min(groups, rows * call->width / WORTH_A_THREAD);
+    return call->context->device.gpu_shape ? groups
+                                           : sl_min(groups, rows * call->width / WORTH_A_THREAD);
 }
 
 /* Few long rows are split, so that the whole device has work. Only the call's shape decides, never
@@ -130,13 +136,18 @@ int64_t sl_plan_groups(const sl_call *call, int64_t rows, int64_t parts) {
 static void choose_parts(sl_call *call) {
     const sl_device *device = &call->context->device;
     int64_t step = call->plan.across ? 1 : 8 * device->group; /* at least, in classes */
-    int64_t wanted = device->gpu_shape ? 8 * device->threads : device->threads > 1 ? 4 * device->threads : 1;
+    int64_t wanted = device->gpu_shape     ? 8 * device->threads
+                     : device->threads > 1 ? 4 * device->threads
+                                           : 1;
     int64_t shortest = step * (device->gpu_shape ? 32 : 2048);
     int64_t groups = sl_divide_up(sl_max(1, call->rows), group_rows(call));
-    int64_t parts = groups >= wanted ? 1 : sl_round_up(sl_divide_up(wanted, groups), device->gpu_shape ? 1 : device->threads);
+    int64_t parts = groups >= wanted ? 1
+                                     : sl_round_up(sl_divide_up(wanted, groups),
+                                                   device->gpu_shape ? 1 : device->threads);
     parts = sl_max(1, sl_min(sl_min(parts, MOST_PARTS), call->width / shortest));
     job *j = &call->plan.job;
-    j->part_length = sl_round_up(sl_min(sl_divide_up(sl_max(1, call->width), parts), step * MOST_STEPS), step * 16);
+    j->part_length = sl_round_up(
+        sl_min(sl_divide_up(sl_max(1, call->width), parts), step * MOST_STEPS), step * 16);
     j->parts = sl_max(1, sl_divide_up(call->width, j->part_length));
 }
 
@@ -165,8 +176,8 @@ static void describe_job(sl_call *call) {
         [NUMBER_TEACHER_GAIN] = call->gains.teacher,
         [NUMBER_CHAIN] = problem->logit_scale / problem->temperature,
         [NUMBER_CAP_SCALE] = problem->softcap > 0 ? problem->logit_scale / problem->softcap : 0,
-        [NUMBER_UNIFORM] = problem->label_smoothing / (double)sl_max(1, call->vocabulary),
-        [NUMBER_SOFT] = 1 - problem->label_smoothing,
+        [NUMBER_UNIFORM] = call->smoothing / (double)sl_max(1, call->vocabulary),
+        [NUMBER_SOFT] = 1 - call->smoothing,
     };
     for (int i = 0; i < NUMBERS; i++)
         set_number(j, i, numbers[i], call->wide);
@@ -178,7 +189,8 @@ static int kernel_type(const sl_tensor *tensor) {
     return tensor->type.bits == 64 ? TYPE_F64 : TYPE_F32;
 }
 
-bool sl_plan_kernel(const sl_call *call, const sl_program *program, bool across, sl_kernel **kernel) {
+bool sl_plan_kernel(const sl_call *call, const sl_program *program, bool across,
+                    sl_kernel **kernel) {
     char options[96];
     (void)snprintf(options, sizeof options, "-DTYPE=%d -DOTHER_TYPE=%d -DFEATURES=%d -DACROSS=%d",
                    kernel_type(&call->views[VIEW_LOGITS]), kernel_type(&call->views[VIEW_OTHER]),
@@ -209,8 +221,9 @@ bool sl_plan_call(sl_call *call) {
     choose_parts(call);
     describe_job(call);
     sl_group *group = &call->context->group;
-    plan->most_rows = group->ranks == 1 ? MOST_TILE_ROWS
-                                        : sl_min(MOST_TILE_ROWS, sl_message_rows(group, call->wide));
+    plan->most_rows = group->ranks == 1
+                          ? MOST_TILE_ROWS
+                          : sl_min(MOST_TILE_ROWS, sl_message_rows(group, call->wide));
     return sl_reserve_rows(call) && sl_reserve_tiles(call) &&
            (!sl_has(call, FEATURE_CLASS_WEIGHTS) || push_class_weights(call)) &&
            (call->views[VIEW_LOGITS].elements == 0 ||
@@ -224,7 +237,8 @@ int64_t sl_tile_rows_wanted(const sl_call *call) {
     if (group->ranks == 1 || device->is_gpu || !call->scans || !call->emits)
         return call->plan.most_rows;
     double bytes = fmax(TILE_BYTES, group->latency * tile_bytes_per_latency) * device->threads;
-    int64_t row_bytes = sl_divide_up(call->vocabulary, group->ranks) * call->views[VIEW_LOGITS].element_bytes;
+    int64_t row_bytes =
+        sl_divide_up(call->vocabulary, group->ranks) * call->views[VIEW_LOGITS].element_bytes;
     int64_t rows = (int64_t)fmin(bytes / (double)sl_max(1, row_bytes), MOST_TILE_ROWS);
     int64_t together = device->threads * (call->plan.across ? PANEL_ROWS : 1);
     return sl_min(call->plan.most_rows, sl_round_up(sl_max(1, rows), together));

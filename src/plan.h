@@ -14,7 +14,8 @@ int64_t sl_tile_rows_wanted(const sl_call *call);
 int64_t sl_plan_groups(const sl_call *call, int64_t rows, int64_t parts);
 
 /* Builds `program` with the options that describe the call's types, features and layout. */
-bool sl_plan_kernel(const sl_call *call, const sl_program *program, bool across, sl_kernel **kernel);
+bool sl_plan_kernel(const sl_call *call, const sl_program *program, bool across,
+                    sl_kernel **kernel);
 
 /* Copies the output to the host, if it was written to a mirror. */
 bool sl_return_output(sl_call *call);

@@ -25,7 +25,7 @@ static formula formula_of(const sl_call *call) {
                      sl_list(call, SL_ROW_WEIGHTS),
                      call->entries,
                      call->problem.ignore_index,
-                     marks_only ? 0 : 1 - call->problem.label_smoothing,
+                     marks_only ? 0 : 1 - call->smoothing,
                      call->one_label};
 }
 
@@ -85,7 +85,7 @@ bool sl_reserve_rows(sl_call *call) {
 /* The entry that already holds `class`, or else `entry`, which will. */
 static int64_t first_entry(int64_t *table, int64_t slots, const int64_t *classes, int64_t class,
                            int64_t entry) {
-    uint64_t slot = (uint64_t)class * UINT64_C(0x9e3779b97f4a7c15) >> 24;
+    uint64_t slot = (uint64_t) class * UINT64_C(0x9e3779b97f4a7c15) >> 24;
     for (;; slot++) {
         int64_t *held = &table[slot & (uint64_t)(slots - 1)];
         if (*held < 0)
@@ -146,7 +146,8 @@ void sl_fill_tables(const sl_call *call, const sl_tables *tables) {
         double mass = f.labels ? fill_entries(call, &f, tables, row, upstream, of_log_prob) : 0;
         const double terms[TERMS] = {
             [TERM_ACTIVE] = w.active,
-            [TERM_SOFTMAX] = upstream * mass - of_log_prob + upstream_at(call, SL_UPSTREAM_LSE, row),
+            [TERM_SOFTMAX] =
+                upstream * mass - of_log_prob + upstream_at(call, SL_UPSTREAM_LSE, row),
             [TERM_LSE] = 2 * call->problem.z_loss * w.target * upstream,
             [TERM_TARGET] = upstream,
             [TERM_ENTROPY] = upstream_at(call, SL_UPSTREAM_ENTROPY, row),
@@ -174,7 +175,8 @@ static inline double target_loss(const sl_call *call, const formula *f, int64_t 
 static void report_argmax(sl_call *call, const formula *f, int64_t row, const double *field,
                           bool valid) {
     int64_t *argmax = sl_list(call, SL_ARGMAX);
-    int64_t best = valid ? (int64_t)field[FIELD_BEST_HIGH] * CLASS_SPLIT + (int64_t)field[FIELD_BEST_LOW] : -1;
+    int64_t best =
+        valid ? (int64_t)field[FIELD_BEST_HIGH] * CLASS_SPLIT + (int64_t)field[FIELD_BEST_LOW] : -1;
     bool correct = false;
     for (int64_t k = 0; valid && f->labels && k < f->entries; k++)
         correct |= f->labels[row * f->entries + k] == best && best != f->ignore_index;
@@ -220,7 +222,8 @@ void sl_report_rows(sl_call *call, int64_t first_row, const sl_records *records)
 bool sl_deliver_results(sl_call *call) {
     for (int which = SL_ROW_LOSS; which < SL_LISTS; which++)
         if (call->lists[which].name &&
-            !sl_list_write(call->context, &call->context->workspace.lists[which], &call->lists[which]))
+            !sl_list_write(call->context, &call->context->workspace.lists[which],
+                           &call->lists[which]))
             return false;
     shardloss_results *results = &call->results;
     results->sum = canonical(results->sum);

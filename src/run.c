@@ -104,8 +104,8 @@ static void run_locally(run *r) {
 static bool conclude(run *r) {
     sl_call *call = r->call;
     bool small = call->rows <= sl_first_message_rows(r->group, call->wide);
-    if (r->group->ranks > 1 && (!call->emits || (r->group->slow && small))) {
-        call->context->deferred = *call->error;
+    if (!call->emits || (r->group->slow && small)) {
+        sl_defer_failure(call->context);
         return !sl_failed(call);
     }
     double start = sl_now();

@@ -11,7 +11,8 @@ typedef struct header {
 
 size_t shardloss_saved_size(int64_t rows) {
     size_t a_row = MOST_FIELDS * sizeof(double);
-    return rows < 0 || (size_t)rows > SIZE_MAX / 2 / a_row ? 0 : sizeof(header) + (size_t)rows * a_row;
+    return rows < 0 || (size_t)rows > SIZE_MAX / 2 / a_row ? 0
+                                                           : sizeof(header) + (size_t)rows * a_row;
 }
 
 static uint64_t fingerprint(const sl_call *call) {
@@ -28,8 +29,8 @@ bool sl_check_saved(sl_call *call) {
     if (!needed || bytes < needed)
         return sl_invalid(call->error, "saved: %zu bytes, but %" PRId64 " rows need %zu", bytes,
                           call->rows, needed);
-    call->saved = (sl_records){{(char *)memory + sizeof(header), call->wide}, call->rows,
-                               call->features, call->gains};
+    call->saved = (sl_records){
+        {(char *)memory + sizeof(header), call->wide}, call->rows, call->features, call->gains};
     if (!call->request.saved)
         return true;
     header found;
@@ -38,7 +39,8 @@ bool sl_check_saved(sl_call *call) {
         return sl_invalid(call->error, "saved: the records are not from a call with these rows, "
                                        "labels and options");
     return !sl_has(call, FEATURE_ENTROPY) || (found.features & FEATURE_ENTROPY) ||
-           sl_invalid(call->error, "saved: the entropy's gradient needs a call that asked for the entropy");
+           sl_invalid(call->error,
+                      "saved: the entropy's gradient needs a call that asked for the entropy");
 }
 
 void sl_seal_saved(const sl_call *call) {

@@ -50,7 +50,8 @@ static bool read_place(const sl_device *device, const DLTensor *given, sl_tensor
         tensor->offset = (int64_t)given->byte_offset;
         if (!sl_memory_region(device, tensor->memory, tensor->name, &region, error))
             return false;
-        if (tensor->offset + tensor->low < 0 || tensor->offset + tensor->high > (int64_t)region.bytes)
+        if (tensor->offset + tensor->low < 0 ||
+            tensor->offset + tensor->high > (int64_t)region.bytes)
             return sl_invalid(error, "%s: it reaches outside its buffer of %zu bytes", tensor->name,
                               region.bytes);
         tensor->root = region.root;
@@ -122,7 +123,8 @@ static bool same_layout(const sl_tensor *a, const sl_tensor *b) {
 }
 
 bool sl_same_view(const sl_tensor *a, const sl_tensor *b) {
-    return a->name && b->name && a->root == b->root && a->address == b->address && same_layout(a, b);
+    return a->name && b->name && a->root == b->root && a->address == b->address &&
+           same_layout(a, b);
 }
 
 /* Whether each axis steps past everything that the axes of smaller stride reach, with one more

@@ -37,11 +37,15 @@ sl_tile sl_tile_open(sl_call *call, int slot, int64_t first_row, int64_t rows) {
     char *host = buffer->host.data;
     rows = sl_min(rows, call->rows - first_row);
     layout at = layout_of(call, rows);
-    sl_tile tile = {buffer, first_row, {{host + at.records, call->wide}, rows, call->features, call->gains}};
+    sl_tile tile = {
+        buffer, first_row, {{host + at.records, call->wide}, rows, call->features, call->gains}};
     if (sl_failed(call))
         return tile;
-    sl_fill_tables(call, &(sl_tables){first_row, rows, buffer->host.data,
-                                      {host + at.entries, call->wide}, {host + at.terms, call->wide}});
+    sl_fill_tables(call, &(sl_tables){first_row,
+                                      rows,
+                                      buffer->host.data,
+                                      {host + at.entries, call->wide},
+                                      {host + at.terms, call->wide}});
     if (call->request.saved)
         sl_records_copy(&tile.records, 0, &call->saved, first_row, rows);
     if (sl_has(call, FEATURE_TERMS | FEATURE_LABELS))

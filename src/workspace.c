@@ -10,6 +10,7 @@ void sl_workspace_free(sl_workspace *workspace) {
     for (int i = 0; i < SL_SLOTS; i++)
         sl_buffer_free(&workspace->slots[i]);
     sl_buffer_free(&workspace->class_weights);
+    sl_buffer_free(&workspace->selection);
     for (int i = 0; i < VIEWS; i++)
         sl_buffer_free(&workspace->mirrors[i]);
 }

@@ -28,12 +28,13 @@ enum { SL_SLOTS = 2 }; /* one tile is scanned while another is combined */
 
 typedef struct sl_workspace {
     sl_scratch lists[SL_LISTS];
-    sl_scratch bounce;   /* a small device tensor on its way to or from a list */
-    sl_scratch distinct; /* a hash table of one row's labels */
-    sl_scratch per_rank; /* 16 bytes a rank */
+    sl_scratch bounce;     /* a small device tensor on its way to or from a list */
+    sl_scratch distinct;   /* a hash table of one row's labels */
+    sl_scratch per_rank;   /* 16 bytes a rank */
     sl_scratch candidates; /* for top-k */
     sl_buffer slots[SL_SLOTS];
     sl_buffer class_weights;
+    sl_buffer selection;      /* for top-k */
     sl_buffer mirrors[VIEWS]; /* of host tensors, on a device with its own memory */
     /* For shards in rank order: this rank's latest width, and what that led to. */
     struct {

@@ -73,7 +73,7 @@ typedef struct shardloss_config {
     double timeout;
     /* Seconds that one small message takes, which sets the tile size. 0: measure it. */
     double latency;
-    /* Most threads to use on a CPU device. 0: this rank's share of the cores it is bound to. */
+    /* A limit on a CPU device's threads, or 0. They are this rank's share of its cores. */
     int threads;
     shardloss_kernel_shape kernel_shape;
     /* Nonzero: copy host tensors to the device even where it could use them in place. */
@@ -130,6 +130,10 @@ typedef struct shardloss_info {
 
 SHARDLOSS_API shardloss_status shardloss_context_info(const shardloss_context *context,
                                                       shardloss_info *info);
+
+/* Changes the config's `threads` on this rank. It cannot go above what the context started with. */
+SHARDLOSS_API shardloss_status shardloss_context_set_threads(shardloss_context *context,
+                                                             int threads);
 
 /* The even split of `total` classes: the first total % ranks shards are one class longer. */
 SHARDLOSS_API shardloss_status shardloss_even_shard(int64_t total, int rank, int ranks,

@@ -62,13 +62,16 @@ typedef struct shardloss_problem {
     double logit_scale;
     double softcap;     /* 0: none */
     double temperature; /* divides the logits after the softcap, and the teacher's */
+    /* Nonzero: the smoothing goes to the other classes alone, as in Megatron. That is the same as
+     * multiplying label_smoothing by V / (V - 1). */
+    int smoothing_spares_label;
 } shardloss_problem;
 
 #define SHARDLOSS_PROBLEM_INIT                                                                     \
     {                                                                                              \
         sizeof(shardloss_problem), NULL, -1, SHARDLOSS_LOGITS, SHARDLOSS_RANK_ORDER, 0, NULL,      \
             NULL, NULL, NULL, -100, SHARDLOSS_FORWARD_KL, SHARDLOSS_MEAN, 0, NULL, NULL, 0, 0, 1,  \
-            0, 1                                                                                   \
+            0, 1, 0                                                                                \
     }
 
 /* What one scan yields. Every rank gets the same bits. */

@@ -8,10 +8,9 @@ bool sl_copy(shardloss_context *context, const sl_tensor *from, const sl_tensor 
         return true;
     cl_command_queue queue = context->device.queue;
     cl_int code = CL_SUCCESS;
-    char *mapped = clEnqueueMapBuffer(queue, remote->memory, CL_TRUE,
-                                      remote == from ? CL_MAP_READ : CL_MAP_WRITE,
-                                      remote->offset + remote->low, remote->high - remote->low, 0,
-                                      NULL, NULL, &code);
+    char *mapped = clEnqueueMapBuffer(
+        queue, remote->memory, CL_TRUE, remote == from ? CL_MAP_READ : CL_MAP_WRITE,
+        remote->offset + remote->low, remote->high - remote->low, 0, NULL, NULL, &code);
     if (!sl_opencl_ok(code, "mapping a buffer", error))
         return false;
     const char *source = remote == from ? mapped - remote->low : from->host;

@@ -1,6 +1,7 @@
 /* Choosing and opening a device. */
 #include "src/device/device.h"
 
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -29,14 +30,16 @@ static void describe(sl_device *device, cl_device_id id) {
     clGetDeviceInfo(id, CL_DEVICE_TYPE, sizeof type, &type, NULL);
     clGetDeviceInfo(id, CL_DEVICE_DOUBLE_FP_CONFIG, sizeof f64, &f64, NULL);
     clGetDeviceInfo(id, CL_DEVICE_MAX_COMPUTE_UNITS, sizeof units, &units, NULL);
-    clGetDeviceInfo(id, CL_DEVICE_MAX_MEM_ALLOC_SIZE, sizeof(cl_ulong), &device->buffer_limit, NULL);
+    clGetDeviceInfo(id, CL_DEVICE_MAX_MEM_ALLOC_SIZE, sizeof(cl_ulong), &device->buffer_limit,
+                    NULL);
     clGetDeviceInfo(id, CL_DEVICE_NAME, sizeof device->name - 1, device->name, NULL);
     clGetPlatformInfo(platform, CL_PLATFORM_NAME, sizeof device->platform - 1, device->platform,
                       NULL);
     device->is_gpu = (type & (CL_DEVICE_TYPE_GPU | CL_DEVICE_TYPE_ACCELERATOR)) != 0;
-    device->is_pocl = !device->is_gpu && strcmp(device->platform, "Portable Computing Language") == 0;
+    device->is_pocl =
+        !device->is_gpu && strcmp(device->platform, "Portable Computing Language") == 0;
     device->has_f64 = f64 != 0;
-    device->threads = (int)units;
+    device->threads = device->most_threads = (int)units;
 }
 
 static int list_devices(cl_device_id *ids) {
@@ -67,11 +70,11 @@ static bool matches(const sl_device *device, int index, const char *wanted) {
 /* A GPU first; among PoCL's devices, the one without a thread pool if one thread is wanted. */
 static int merit(const sl_device *device, int threads) {
     if (device->is_gpu)
-        return 4;
+        return 5;
     if (!device->is_pocl)
         return 1;
     bool pooled = !strstr(device->name, "basic") && !strstr(device->name, "minimal");
-    return pooled == (threads > 1 || (sl_pocl_threads_chosen() && device->threads > 1)) ? 3 : 2;
+    return !pooled ? 3 : sl_min(threads, device->threads) > 1 ? 4 : 2;
 }
 
 static bool choose(sl_device *device, int threads, int local_rank, sl_error *error) {
@@ -93,8 +96,8 @@ static bool choose(sl_device *device, int threads, int local_rank, sl_error *err
         best[best_count++] = ids[i];
     }
     if (best_count == 0)
-        return sl_invalid(error, "SHARDLOSS_DEVICE=%s matches none of the %d OpenCL devices", wanted,
-                          count);
+        return sl_invalid(error, "SHARDLOSS_DEVICE=%s matches none of the %d OpenCL devices",
+                          wanted, count);
     describe(device, best[local_rank % best_count]);
     cl_int code = CL_SUCCESS;
     device->context = clCreateContext(NULL, 1, &device->id, NULL, NULL, &code);
@@ -163,17 +166,24 @@ static bool choose_constants(sl_device *device, sl_error *error) {
 
 bool sl_device_open(sl_device *device, const shardloss_config *config,
                     const sl_placement *placement, sl_error *error) {
-    int threads = config->threads ? (int)sl_min(config->threads, placement->cores) : placement->share;
     sl_pocl_start(placement->cores);
+    int threads = sl_pocl_threads_chosen() ? INT_MAX : placement->share;
+    threads = config->threads ? (int)sl_min(config->threads, threads) : threads;
     if (config->queue ? !adopt(device, config->queue, error)
                       : !choose(device, threads, placement->local_rank, error))
         return false;
-    if (device->is_pocl && (config->threads || !sl_pocl_threads_chosen()))
-        device->threads = (int)sl_min(device->threads, threads);
+    sl_device_limit_threads(device, threads);
+    device->most_threads = device->threads;
     /* OpenCL promises nothing of host memory that is not mapped; PoCL's CPU devices do. */
     device->shares_host_memory = device->is_pocl && !config->separate_memory;
     device->timeout = config->timeout;
     return choose_shape(device, config->kernel_shape, error) && choose_constants(device, error);
+}
+
+void sl_device_limit_threads(sl_device *device, int threads) {
+    if (!device->is_gpu)
+        device->threads =
+            threads ? (int)sl_min(threads, device->most_threads) : device->most_threads;
 }
 
 void sl_device_close(sl_device *device) {

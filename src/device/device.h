@@ -19,12 +19,13 @@ typedef struct sl_device {
     bool has_f64;
     bool shares_host_memory; /* kernels use host memory in place, with no mapping */
     bool gpu_shape;
-    int threads;          /* work-items in the cpu shape; otherwise compute units */
-    int group;            /* work-group size: 1 in the cpu shape */
-    int unroll;           /* loads in flight a work-item */
+    int threads;      /* work-items in the cpu shape; otherwise compute units */
+    int most_threads; /* that it was opened with */
+    int group;        /* work-group size: 1 in the cpu shape */
+    int unroll;       /* loads in flight a work-item */
     uint64_t buffer_limit;
-    double timeout;       /* for the kernel cache's lock */
-    sl_kernel *kernels;   /* the programs built so far */
+    double timeout;     /* for the kernel cache's lock */
+    sl_kernel *kernels; /* the programs built so far */
 } sl_device;
 
 /* Where this rank stands among those of its node. */
@@ -37,6 +38,9 @@ typedef struct sl_placement {
 bool sl_device_open(sl_device *device, const shardloss_config *config,
                     const sl_placement *placement, sl_error *error);
 void sl_device_close(sl_device *device);
+
+/* 0: no limit. A GPU has none. */
+void sl_device_limit_threads(sl_device *device, int threads);
 
 /* Waits for everything in the queue. */
 bool sl_device_finish(sl_device *device, sl_error *error);

@@ -56,8 +56,9 @@ static bool build_failed(const sl_device *device, cl_program program, const char
         clGetProgramBuildInfo(program, device->id, CL_PROGRAM_BUILD_LOG, bytes, log, NULL);
     if (log && getenv("SHARDLOSS_DEBUG"))
         (void)fputs(log, stderr);
-    sl_set_error(error, SHARDLOSS_DEVICE_ERROR, "building the kernel %s failed (OpenCL error %d): %s",
-                 kernel, code, log ? log : "");
+    sl_set_error(error, SHARDLOSS_DEVICE_ERROR,
+                 "building the kernel %s failed (OpenCL error %d): %s", kernel, code,
+                 log ? log : "");
     free(log);
     return false;
 }
@@ -93,8 +94,10 @@ static bool host_has_bf16(void) {
 static bool build(const sl_device *device, sl_kernel *kernel, sl_error *error) {
     char options[2 * OPTION_BYTES];
     /* -w, because PoCL counts warnings on the process's stderr. */
-    (void)snprintf(options, sizeof options, "-cl-std=CL1.2 -w -DGPU_SHAPE=%d -DGROUP=%d -DUNROLL=%d -DHOST_HAS_BF16=%d %s",
-                   device->gpu_shape, device->group, device->unroll, device->is_pocl && host_has_bf16(), kernel->options);
+    (void)snprintf(options, sizeof options,
+                   "-cl-std=CL1.2 -w -DGPU_SHAPE=%d -DGROUP=%d -DUNROLL=%d -DHOST_HAS_BF16=%d %s",
+                   device->gpu_shape, device->group, device->unroll,
+                   device->is_pocl && host_has_bf16(), kernel->options);
     double start = sl_now();
     sl_build_guard guard = {0};
     sl_pocl_begin_build(device, sl_hash(0, options, strlen(options)), &guard);

@@ -5,5 +5,6 @@
 
 #include <shardloss/context.h>
 #include <shardloss/loss.h>
+#include <shardloss/training.h>
 
 #endif

@@ -56,3 +56,5 @@ CLEANFILES += kernels/embedded.h
 kernels/embedded.h: $(kernel_sources) kernels/embed.sh
 	$(AM_V_GEN)$(MKDIR_P) kernels && \
 	    (cd $(srcdir) && $(SHELL) kernels/embed.sh $(kernel_sources)) > $@.tmp && mv $@.tmp $@
+
+include src/training/local.mk

@@ -62,6 +62,7 @@ build() {
     local folder=$1 sources=$PWD state
     shift
     echo "Building in $folder" >&2
+    mkdir -p .autotools
     [[ -x configure ]] || autoreconf --install 2> >(grep -vE 'installing|copying|putting' >&2) >&2
     state="$* $(stat --format=%Y /var/lib/dpkg/status 2>/dev/null || true)"
     mkdir -p "$folder"

@@ -58,6 +58,18 @@ static void threads_can_be_limited(void) {
     expect_right_loss(context, (placement){.shard = even_shard(99)});
 }
 
+static void threads_can_be_changed(void) {
+    shardloss_context *context = scratch_context(config_of(PLAIN_CONTEXT));
+    shardloss_info first = info_of(context);
+    expect_ok(context, shardloss_context_set_threads(context, 1));
+    expect_true(first.is_gpu || info_of(context).threads == 1);
+    expect_right_loss(context, (placement){.shard = even_shard(99)});
+    expect_ok(context, shardloss_context_set_threads(context, 10000));
+    expect_true(info_of(context).threads == first.threads);
+    expect_status(context, shardloss_context_set_threads(context, -1), SHARDLOSS_INVALID_ARGUMENT,
+                  "threads");
+}
+
 static void unset(void *name) {
     unsetenv(name);
 }
@@ -207,7 +219,7 @@ static void version_is_the_packages(void) {
 int main(int argc, char **argv) {
     const test tests[] = {TEST(null_config_means_one_process),
                           TEST(info_describes_the_context),
-                          TEST(threads_can_be_limited),
+                          TEST(threads_can_be_limited), TEST(threads_can_be_changed),
                           TEST(environment_sets_the_shape_unless_the_config_does),
                           TEST(environment_names_the_device),
                           TEST(bad_environment_on_one_rank),

@@ -100,6 +100,7 @@ static void draw_options(rng *random, batch *b, unsigned features) {
         options->denominator = draw_uniform(random, 0.5, 100);
     if (features & SMOOTHING)
         options->label_smoothing = one_in(random, 8) ? 1 : draw_uniform(random, 0.01, 0.5);
+    options->smoothing_spares_label = options->label_smoothing < 1 && one_in(random, 4);
     if (features & Z_LOSS)
         options->z_loss = one_in(random, 2) ? 1e-4 : draw_uniform(random, 1e-3, 1e-2);
     if (features & SCALE) {

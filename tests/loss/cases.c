@@ -206,6 +206,8 @@ static void smoothing_spans_the_vocabulary(void) {
     batch *b = batch_new(1, 4, LIST(0, 1, 2, 3), LIST(3));
     b->options.label_smoothing = 0.1;
     expect_loss(run(b, 2), 0.590190);
+    b->options.smoothing_spares_label = 1;
+    expect_loss(run(b, 2), 0.640190);
 }
 
 static void no_logarithm_of_an_underflow(void) {

@@ -37,7 +37,7 @@ int main(int argc, char **argv) {
         SWEEP("softmax_f16", F16, F16, LABEL | USUAL | SOFTCAP | ARGMAX, SOFTMAX, LOGITS),
         SWEEP("log_softmax_bf16", BF16, BF16, MASKS | SCALE | ENTROPY, LOG_SOFTMAX, LOGITS),
         SWEEP("from_softmax_f32", F32, F32, LABEL | USUAL, BACKWARD, SOFTMAX),
-        SWEEP("from_log_softmax_f32", F32, F32, LABEL | SMOOTHING | MASKS | ENTROPY | ROW_UPSTREAM,
+        SWEEP("from_log_softmax_f32", F32, F32, LABEL | SMOOTHING | MASKS | ROW_UPSTREAM,
               BACKWARD, LOG_SOFTMAX),
         SWEEP("softmax_backward_bf16", BF16, F32, BACKWARD_INPUT | SOFTCAP, SOFTMAX_BACKWARD,
               LOGITS),

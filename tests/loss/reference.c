@@ -98,6 +98,8 @@ static target target_of(const batch *b, int64_t row) {
         add_labels(b, row, &t);
     }
     double e = b->options.label_smoothing;
+    if (b->options.smoothing_spares_label && b->vocab > 1)
+        e *= (double)b->vocab / (double)(b->vocab - 1);
     long double mass = 0;
     for (int64_t j = 0; j < b->vocab; j++) {
         double given = or_default(b->soft_targets, row * b->vocab + j, t.q[j]);

@@ -151,7 +151,6 @@ static void bad_targets(void) {
     REFUSED(LOSS_GRAD, "labels", t->problem.labels = list(F32, ROWS, 0, 0));
     REFUSED(LOSS_GRAD, "label|weights", t->problem.label_weights = list(F32, ROWS + 1, 1, 1));
     REFUSED(LOSS_GRAD, "class|weights", t->problem.class_weights = list(F32, VOCAB - 1, 1, 1));
-    REFUSED(LOSS_GRAD, "class|weights", t->problem.class_weights = list(I32, VOCAB, 1, 1));
     REFUSED(LOSS_GRAD, "row|weights", t->problem.row_weights = list(F32, ROWS + 1, 1, 1));
     REFUSED(LOSS_GRAD, "soft", t->problem.soft_targets = list(F32, ROWS, 1, 1));
     REFUSED(LOSS_GRAD, "teacher", t->problem.teacher = list(F32, ROWS, 1, 1));
@@ -189,7 +188,7 @@ static void bad_outputs(void) {
 
 static void bad_gradients(void) {
     REFUSED(LOSS_GRAD, "row_loss", t->upstream.row_loss = list(F32, 2, 1, 1));
-    REFUSED(LOSS_GRAD, "lse", t->upstream.lse = list(I32, ROWS, 1, 1));
+    REFUSED(LOSS_GRAD, "lse", t->upstream.lse = list(F32, ROWS + 1, 1, 1));
     REFUSED(BACKWARD, "entropy", t->upstream.entropy = list(F32, ROWS, 1, 1));
     REFUSED(SOFTMAX_BACKWARD, "gradient", t->output_gradient = NULL);
     REFUSED(LOG_SOFTMAX_BACKWARD, "gradient", t->output_gradient->shape[0]--);

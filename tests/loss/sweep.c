@@ -71,7 +71,7 @@ static void overwrite_logits(rng *random, trial *t, shardloss_content from) {
     trial_run(t, from == SHARDLOSS_SOFTMAX ? SOFTMAX : LOG_SOFTMAX);
     t->output = output;
     /* Only the saved records still know lse. */
-    if (b->options.z_loss == 0 && !b->d_lse && !b->d_entropy && one_in(random, 2)) {
+    if (b->options.z_loss == 0 && !b->d_lse && one_in(random, 2)) {
         t->results.saved = NULL;
         t->results.saved_size = 0;
     }

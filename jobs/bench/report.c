@@ -128,7 +128,7 @@ static json_t *describe_case(const struct bench_case *c, enum scaling scaling) {
         "{ss sI sI ss si ss ss sb si ss? ss ss sI}", "op", c->op->name, "rows", (json_int_t)c->rows,
         "vocab", (json_int_t)c->vocab, "dtype", type_name(c->dtype), "ranks", info->ranks,
         "scaling", scaling == SCALING_WEAK ? "weak" : "strong", "options", c->settings->options,
-        "oversubscribed", c->team->oversubscribed, "threads", info->threads, "device", info->device,
+        "oversubscribed", c->team->threads_per_core > 1, "threads", info->threads, "device", info->device,
         "kernel_shape", info->kernel_shape == SHARDLOSS_SHAPE_GPU ? "gpu" : "cpu", "memory",
         c->arena.on_device ? "device" : "host", "iterations", (json_int_t)c->settings->iterations);
 }
@@ -140,6 +140,7 @@ static void set_number(json_t *result, const char *key, double value) {
 void report_add(struct report *report, const struct bench_case *c, enum scaling scaling,
                 const struct measurement *m) {
     json_t *result = describe_case(c, scaling);
+    set_number(result, "threads_per_core", c->team->threads_per_core);
     set_number(result, "latency_us", 1e6 * c->team->info.latency);
     set_number(result, "link_hop_us", 1e6 * c->team->hop_seconds);
     set_number(result, "link_gb_per_s", c->team->bytes_per_second / 1e9);

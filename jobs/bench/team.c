@@ -35,9 +35,8 @@ static void count_seats(struct team *team, const struct seat *seats) {
         threads += seat->threads;
         team->neighbours++;
     }
-    double crowded = threads > CPU_COUNT(&cores);
-    team_reduce(team, &crowded, 1, MPI_MAX);
-    team->oversubscribed = crowded > 0;
+    team->threads_per_core = (double)threads / CPU_COUNT(&cores);
+    team_reduce(team, &team->threads_per_core, 1, MPI_MAX);
 }
 
 static bool survey_machines(struct team *team) {

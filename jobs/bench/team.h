@@ -13,7 +13,7 @@ struct team {
     shardloss_context *context;
     shardloss_info info;
     int neighbours;      /* ranks on this machine, this one included */
-    bool oversubscribed; /* on some machine, there are more busy threads than cores */
+    double threads_per_core; /* busy ones, on the most crowded machine */
     double hop_seconds, bytes_per_second; /* of the link; NaN on one rank */
 };
 

@@ -55,7 +55,7 @@ static bool make_built_in(struct batch *batch, const struct job *job, struct fai
 static bool open_files(struct batch *batch, const struct job *job, struct failure *failure) {
     bool ok = batch->specs[LOGITS] || make_built_in(batch, job, failure);
     for (int i = 0; ok && i < INPUTS; i++)
-        ok = !batch->specs[i] || tensor_open(&batch->files[i], batch->specs[i], NULL, failure);
+        ok = !batch->specs[i] || tensor_open(&batch->files[i], batch->specs[i], failure);
     return ok;
 }
 

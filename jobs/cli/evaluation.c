@@ -54,6 +54,9 @@ static bool plan_results(struct evaluation *e, struct failure *failure) {
         *layout = result_layout(e, i);
         if (!e->request->save[i])
             continue;
+        for (int input = 0; input < INPUTS; input++)
+            if (!tensor_spare(e->batch->specs[input], e->request->save[i], failure))
+                return false;
         e->files[i] = outputs_add(&e->outputs, e->request->save[i], names[i], layout->type,
                                   &layout->shape, layout_is_column_major(layout), failure);
         if (!e->files[i])
@@ -61,9 +64,6 @@ static bool plan_results(struct evaluation *e, struct failure *failure) {
         *layout = e->files[i]->layout;
         e->wanted[i] = true;
     }
-    for (int i = 0; i < INPUTS; i++)
-        if (!outputs_spare(&e->outputs, &e->batch->files[i], failure))
-            return false;
     return true;
 }
 

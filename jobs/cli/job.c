@@ -67,7 +67,7 @@ int job_finish(struct job *job, bool ok) {
 }
 
 /* shardloss_agree needs a context, and so a device; a wrong call must be refused without one. */
-bool job_agree(struct job *job, bool ok) {
+static bool agree(struct job *job, bool ok, bool name_rank) {
     int lowest[2] = {ok ? job->ranks : job->rank, ok ? job->rank : job->ranks};
     WITH_DEADLINE(job, "the check for errors",
                   MPI_Allreduce(MPI_IN_PLACE, lowest, 2, MPI_INT, MPI_MIN, MPI_COMM_WORLD));
@@ -80,11 +80,19 @@ bool job_agree(struct job *job, bool ok) {
     WITH_DEADLINE(job, "the exchange of an error",
                   MPI_Bcast(&first, sizeof first, MPI_BYTE, failed, MPI_COMM_WORLD));
     job->failure.exit_status = 0;
-    if (some_succeeded)
+    if (some_succeeded && name_rank)
         failure_set(&job->failure, first.exit_status, "rank %d: %s", failed, first.message);
     else
         job->failure = first;
     return false;
+}
+
+bool job_agree(struct job *job, bool ok) {
+    return agree(job, ok, true);
+}
+
+bool job_agree_on_root(struct job *job, bool ok) {
+    return agree(job, ok, false);
 }
 
 bool job_check(struct job *job, const shardloss_context *context, shardloss_status status) {

@@ -27,6 +27,9 @@ int job_finish(struct job *job, bool ok);
  * has one, which is named unless every rank failed. */
 bool job_agree(struct job *job, bool ok);
 
+/* The same after work that is rank 0's alone, so that naming it would say nothing. */
+bool job_agree_on_root(struct job *job, bool ok);
+
 /* Turns a library call's status into a failure. After a timeout or a broken transport, when the
  * ranks can agree on nothing, it prints the message and exits with status 1. */
 bool job_check(struct job *job, const shardloss_context *context, shardloss_status status);

@@ -91,10 +91,7 @@ static bool check_combination(const struct settings *settings, struct failure *f
     bool of_top_k = out[TOP_CLASSES] || out[TOP_LOG_PROBS];
     bool of_logits = of_top_k || request->entropy || out[SOFTMAX] || out[LOG_SOFTMAX] || out[LSE] ||
                      out[ARGMAX];
-    const struct {
-        bool broken;
-        const char *rule;
-    } rules[] = {
+    const struct option_rule rules[] = {
         {!in[LOGITS] && (in[LABELS] || in[SOFT_TARGETS] || in[TEACHER]),
          "--labels, --soft-targets and --teacher need --logits"},
         {!has_target(batch) && (of_loss || !of_logits),
@@ -108,23 +105,15 @@ static bool check_combination(const struct settings *settings, struct failure *f
          "--denominator needs --reduction mean"},
         {of_top_k && request->top_k == 0, "--save-top-k and --save-top-k-log-probs need --top-k"},
     };
-    for (size_t i = 0; i < sizeof rules / sizeof *rules; i++)
-        if (rules[i].broken)
-            return REFUSE(failure, "%s", rules[i].rule);
-    return true;
+    return options_check(rules, sizeof rules / sizeof *rules, failure);
 }
 
 static double denominator(const struct batch *batch) {
     return batch->problem.denominator != 0 ? batch->problem.denominator : batch->weight;
 }
 
-/* A mean over nothing is 0. */
-static double ratio(double sum, double count) {
-    return count != 0 ? sum / count : 0;
-}
-
 static double reduce(const struct batch *batch, double sum) {
-    return batch->problem.reduction == SHARDLOSS_SUM ? sum : ratio(sum, denominator(batch));
+    return batch->problem.reduction == SHARDLOSS_SUM ? sum : mean_of(sum, denominator(batch));
 }
 
 static json_t *summarise(const struct job *job, const struct settings *settings,
@@ -137,15 +126,15 @@ static json_t *summarise(const struct job *job, const struct settings *settings,
         json_put_number(summary, "loss", reduce(batch, totals->loss));
     if (batch_has_plain_labels(batch))
         json_put_number(summary, "perplexity",
-                        exp(ratio(totals->surprise, totals->surprise_weight)));
+                        exp(mean_of(totals->surprise, totals->surprise_weight)));
     if (batch->problem.z_loss != 0)
         json_put_number(summary, "z_loss", reduce(batch, totals->z_loss));
     if (request->entropy)
-        json_put_number(summary, "entropy", ratio(totals->entropy, count));
+        json_put_number(summary, "entropy", mean_of(totals->entropy, count));
     if (request->accuracy)
-        json_put_number(summary, "accuracy", ratio((double)totals->correct, count));
+        json_put_number(summary, "accuracy", mean_of((double)totals->correct, count));
     if (request->top_k > 0 && has_labels(batch))
-        json_put_number(summary, "top_k_accuracy", ratio((double)totals->correct_in_top_k, count));
+        json_put_number(summary, "top_k_accuracy", mean_of((double)totals->correct_in_top_k, count));
     if (has_target(batch)) {
         json_put_number(summary, "sum", totals->loss);
         json_put_number(summary, "denominator", denominator(batch));

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <getopt.h>
+#include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -39,7 +40,7 @@ static bool in_range(const struct option_spec *spec, double x) {
            (spec->range == POSITIVE ? x > 0 : x >= 0 && (spec->range == NOT_NEGATIVE || x <= 1));
 }
 
-static bool assign(const struct option_spec *spec, const char *text, struct failure *failure) {
+bool option_assign(const struct option_spec *spec, const char *text, struct failure *failure) {
     static const char *const ranges[] = {"", " of 0 or more", " above 0", " from 0 to 1"};
     if (spec->flag)
         *spec->flag = true;
@@ -54,6 +55,28 @@ static bool assign(const struct option_spec *spec, const char *text, struct fail
         (spec->real && !(parse_real(text, spec->real) && in_range(spec, *spec->real))))
         return REFUSE(failure, "--%s takes %s%s, not '%s'", spec->name,
                       spec->integer ? "an integer" : "a finite number", ranges[spec->range], text);
+    return true;
+}
+
+bool option_format(const struct option_spec *spec, char *text, size_t size) {
+    if (spec->flag && *spec->flag)
+        return snprintf(text, size, "true");
+    if (spec->integer && in_range(spec, (double)*spec->integer))
+        return snprintf(text, size, "%" PRId64, *spec->integer);
+    if (spec->real && in_range(spec, *spec->real))
+        return snprintf(text, size, "%.17g", *spec->real);
+    if (!spec->choice)
+        return false;
+    const char *choice = spec->value;
+    for (int i = 0; i < *spec->choice; i++)
+        choice += strcspn(choice, "|") + 1;
+    return snprintf(text, size, "%.*s", (int)strcspn(choice, "|"), choice);
+}
+
+bool options_check(const struct option_rule *rules, size_t count, struct failure *failure) {
+    for (size_t i = 0; i < count; i++)
+        if (rules[i].broken)
+            return REFUSE(failure, "%s", rules[i].message);
     return true;
 }
 
@@ -103,7 +126,7 @@ static bool parse(int argc, char **argv, const struct option_spec *specs, size_t
         }
         if (found < FIRST_SPEC)
             return refuse_word(found, argv, specs, failure);
-        if (!assign(&specs[found - FIRST_SPEC], optarg ? optarg : "", failure))
+        if (!option_assign(&specs[found - FIRST_SPEC], optarg ? optarg : "", failure))
             return false;
     }
     return optind == argc || REFUSE(failure, "unexpected argument '%s' (see 'shardloss %s --help')",

@@ -22,6 +22,19 @@ struct option_spec {
 bool options_parse(struct job *job, int argc, char **argv, const char *about,
                    const struct option_spec *specs, size_t count);
 
+/* Sets an option from its value as text. */
+bool option_assign(const struct option_spec *spec, const char *text, struct failure *failure);
+
+/* The text that gives a flag, a choice or a number its present value. False if there is none. */
+bool option_format(const struct option_spec *spec, char *text, size_t size);
+
+/* Options that do not go together. */
+struct option_rule {
+    bool broken;
+    const char *message;
+};
+bool options_check(const struct option_rule *rules, size_t count, struct failure *failure);
+
 /* The whole text must be the number: decimal for an integer, finite for a real. */
 bool parse_integer(const char *text, int64_t *value);
 bool parse_real(const char *text, double *value);

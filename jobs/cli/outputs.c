@@ -11,10 +11,6 @@
 #include "files/npy.h"
 #include "files/safetensors.h"
 
-static bool ends_with(const char *text, const char *end) {
-    return strlen(text) >= strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
-}
-
 static bool check_format(const struct output *output, struct failure *failure) {
     if (!output->name && !ends_with(output->path, ".npy"))
         return REFUSE(failure, "%s: an output's name must end in .npy or .safetensors",
@@ -39,19 +35,6 @@ struct tensor_file *outputs_add(struct outputs *outputs, const char *spec, const
               (layout_pack(&output->tensor.layout, column_major && !output->name) ||
                REFUSE(failure, "%s: the shape %s is too large", spec, shape_format(shape).text));
     return ok ? &output->tensor : NULL;
-}
-
-bool outputs_spare(const struct outputs *outputs, const struct tensor_file *input,
-                   struct failure *failure) {
-    struct stat in, out;
-    if (!tensor_is_open(input) || fstat(input->file.fd, &in) != 0)
-        return true;
-    for (int i = 0; i < outputs->count; i++)
-        if (stat(outputs->items[i].path, &out) == 0 && out.st_dev == in.st_dev &&
-            out.st_ino == in.st_ino)
-            return REFUSE(failure, "%s: saving this would replace the input %s",
-                          outputs->items[i].spec, input->file.name);
-    return true;
 }
 
 /* Makes the path absolute and free of links, so that a link to the output stays one. */
@@ -144,7 +127,7 @@ static bool join(struct job *job, struct output *output) {
     if (all_joined)
         return true;
     struct output *first = output->first;
-    return job_agree(job, job->rank != 0 ||
+    return job_agree_on_root(job, job->rank != 0 ||
                               draft_name(&first->draft, &first->tensor.file, &job->failure)) &&
            job_agree(job, try_join(job, output) ||
                               file_error(output->spec, "open it where rank 0 created it",
@@ -152,7 +135,7 @@ static bool join(struct job *job, struct output *output) {
 }
 
 bool outputs_create(struct job *job, struct outputs *outputs) {
-    bool ok = job_agree(job, job->rank != 0 || create_files(outputs, &job->failure));
+    bool ok = job_agree_on_root(job, job->rank != 0 || create_files(outputs, &job->failure));
     for (int i = 0; ok && i < outputs->count; i++)
         ok = join(job, &outputs->items[i]);
     return ok;
@@ -175,7 +158,7 @@ bool outputs_publish(struct job *job, struct outputs *outputs) {
         if (output->first == output)
             ok = draft_publish(&output->draft, output->path, &output->tensor.file, outputs->durable,
                                &job->failure);
-    return job_agree(job, ok);
+    return job_agree_on_root(job, ok);
 }
 
 void outputs_close(struct outputs *outputs) {

@@ -29,10 +29,6 @@ struct tensor_file *outputs_add(struct outputs *outputs, const char *spec, const
                                 DLDataType type, const struct shape *shape, bool column_major,
                                 struct failure *failure);
 
-/* Refuses an output that would replace `input`. */
-bool outputs_spare(const struct outputs *outputs, const struct tensor_file *input,
-                   struct failure *failure);
-
 /* Both are collective. */
 bool outputs_create(struct job *job, struct outputs *outputs);
 bool outputs_publish(struct job *job, struct outputs *outputs);

@@ -1,7 +1,6 @@
 #include "cli/targets.h"
 
 #include <inttypes.h>
-#include <math.h>
 
 bool class_weights_read(struct block *weights, const struct tensor_file *file, int64_t classes,
                         struct failure *failure) {

@@ -2,6 +2,8 @@
 #ifndef JOBS_CLI_TARGETS_H
 #define JOBS_CLI_TARGETS_H
 
+#include <math.h>
+
 #include "cli/options.h"
 #include "files/block.h"
 
@@ -20,6 +22,11 @@
      .real = &(problem).softcap, .range = POSITIVE},                                               \
     {"class-weights", "FILE", "a weight for each class", .text = &(class_weights)}
 // clang-format on
+
+/* As in the library, a mean over no weight is 0, unless a row is NaN. */
+static inline double mean_of(double sum, double weight) {
+    return weight != 0 || isnan(sum) ? sum / weight : 0;
+}
 
 /* Reads `classes` weights into `weights`, as f64. */
 bool class_weights_read(struct block *weights, const struct tensor_file *file, int64_t classes,

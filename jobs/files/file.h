@@ -4,6 +4,7 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #include "files/failure.h"
 
@@ -23,5 +24,9 @@ bool file_write(const struct file *file, const void *bytes, size_t size, int64_t
 
 /* Sets the failure from errno, and returns false. A path that the user got wrong is bad input. */
 bool file_error(const char *name, const char *action, struct failure *failure);
+
+static inline bool ends_with(const char *name, const char *end) {
+    return strlen(name) >= strlen(end) && strcmp(name + strlen(name) - strlen(end), end) == 0;
+}
 
 #endif

@@ -51,10 +51,10 @@ bool tensor_read_header(struct tensor_file *tensor, const char *name, json_t **m
                   guess);
 }
 
-bool tensor_open(struct tensor_file *tensor, const char *spec, json_t **metadata,
-                 struct failure *failure) {
+bool tensor_open_named(struct tensor_file *tensor, const char *spec, const char *name,
+                       json_t **metadata, struct failure *failure) {
     char path[PATH_MAX];
-    const char *name = tensor_split_spec(spec, path);
+    tensor_split_spec(spec, path);
     /* Without O_NONBLOCK, opening a pipe would wait for a writer. */
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (fd < 0)
@@ -68,6 +68,24 @@ bool tensor_open(struct tensor_file *tensor, const char *spec, json_t **metadata
                       S_ISDIR(status.st_mode) ? "a directory" : "a pipe or a device");
     tensor->file.size = status.st_size;
     return tensor_read_header(tensor, name, metadata, failure);
+}
+
+bool tensor_open(struct tensor_file *tensor, const char *spec, struct failure *failure) {
+    char path[PATH_MAX];
+    return tensor_open_named(tensor, spec, tensor_split_spec(spec, path), NULL, failure);
+}
+
+static bool identify(const char *spec, struct stat *status) {
+    char path[PATH_MAX];
+    tensor_split_spec(spec, path);
+    return stat(path, status) == 0;
+}
+
+bool tensor_spare(const char *input, const char *output, struct failure *failure) {
+    struct stat in, out;
+    bool same = input && output && identify(input, &in) && identify(output, &out) &&
+                in.st_dev == out.st_dev && in.st_ino == out.st_ino;
+    return !same || REFUSE(failure, "%s: saving this would replace the input %s", output, input);
 }
 
 void tensor_close(struct tensor_file *tensor) {

@@ -1,0 +1,79 @@
+"""The command line, and `info`."""
+
+import os
+import pty
+import re
+import socket
+import subprocess
+
+import pytest
+from program_harness import LIMIT, MPIRUN, PROGRAM, assert_fails, command, launch, run, run_json
+
+
+def test_help_and_version_come_once():
+    assert re.fullmatch(r"shardloss \d+\.\d+\.\d+\n", run("--version", ranks=2).stdout)
+    assert re.search(r"(?s)\n  loss .*\n  info ", run("--help").stdout)
+    result = run("loss", "--help", ranks=2)
+    assert (result.returncode, result.stderr, result.stdout.count("--save-grad")) == (0, "", 1)
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        ("", "subcommand"),
+        ("lose", "'lose'"),
+        ("loss --bogus", "'--bogus'"),
+        ("loss stray", "'stray'"),
+        ("loss --axis", "--axis needs a value"),
+        ("loss --json=1", "--json takes no value"),
+        ("loss --axis=1x", "an integer, not '1x'"),
+        ("loss --axis 4294967297", "no axis 4294967297"),
+        ("loss --axis 2", "no axis 2"),
+        ("loss --ignore-index 99999999999999999999", "an integer"),
+        ("loss --reduction none", "mean|sum"),
+        ("loss --label-smoothing 1.5", "from 0 to 1"),
+        ("loss --softcap 0", "above 0"),
+        ("loss --logit-scale nan", "finite"),
+        ("loss --top-k 32001", "more than the 32000 classes"),
+        ("loss --labels y.npy", "need --logits"),
+        ("loss --logits x.npy", "--labels"),
+        ("loss --divergence reverse", "needs --teacher"),
+        ("loss --reduction sum --denominator 2", "needs --reduction mean"),
+    ],
+)
+def test_wrong_call(call, words):
+    assert_fails(run(*call.split()), words)
+
+
+def test_wrong_timeout():
+    assert_fails(run("info", env={"SHARDLOSS_TIMEOUT": "soon"}), "SHARDLOSS_TIMEOUT")
+
+
+def test_every_rank_exits_with_2():
+    script = '"$0" loss --logits none.npy --labels none.npy; echo $?'
+    result = launch([*MPIRUN, "-np", 3, "sh", "-c", script, PROGRAM])
+    assert result.stdout.split() == ["2"] * 3
+    assert result.stderr == "shardloss: none.npy: cannot open: No such file or directory\n"
+
+
+def test_results_that_cannot_be_printed_are_a_failure():
+    assert_fails(launch(["sh", "-c", '"$0" info >/dev/full', PROGRAM]), "No space", status=1)
+
+
+def test_info():
+    ranks = run_json("info", ranks=3, env={"SHARDLOSS_KERNEL_SHAPE": "gpu"})
+    assert [rank["rank"] for rank in ranks] == [0, 1, 2]
+    assert {(r["host"], r["kernel_shape"]) for r in ranks} == {(socket.gethostname(), "gpu")}
+    cpu = min(os.sched_getaffinity(0))
+    text = run("info", preexec_fn=lambda: os.sched_setaffinity(0, {cpu})).stdout
+    assert f"CPUs {cpu}: {ranks[0]['device']}" in text
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_progress_on_a_terminal(ranks):
+    screen, terminal = pty.openpty()
+    with os.fdopen(screen, "rb", buffering=0) as shown:
+        words = command("loss", ranks=ranks)
+        subprocess.run(words, stdin=subprocess.DEVNULL, stderr=terminal, timeout=LIMIT, check=True)
+        os.close(terminal)
+        assert re.fullmatch(rb"(\r\[[# ]+\] +\d+% .* of 256 rows\033\[K)+\r\033\[K", shown.read(4096))

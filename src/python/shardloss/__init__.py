@@ -1,0 +1,47 @@
+"""Softmax cross-entropy for a vocabulary sharded over ranks, on NumPy arrays and mpi4py.
+
+`shardloss.torch` has the same operations for PyTorch, with autograd.
+"""
+
+from ._call import Results
+from ._errors import (
+    CollectiveError,
+    DeadlineError,
+    DeviceError,
+    Error,
+    InvalidArgumentError,
+    OutOfMemoryError,
+)
+from ._library import library as _c
+from ._numpy import (
+    cross_entropy,
+    cross_entropy_backward,
+    cross_entropy_grad,
+    even_shard,
+    info,
+    log_softmax,
+    softmax,
+    softmax_backward,
+    topk,
+)
+
+__version__: str = _c.shardloss_version().decode()
+
+__all__ = [
+    "CollectiveError",
+    "DeadlineError",
+    "DeviceError",
+    "Error",
+    "InvalidArgumentError",
+    "OutOfMemoryError",
+    "Results",
+    "cross_entropy",
+    "cross_entropy_backward",
+    "cross_entropy_grad",
+    "even_shard",
+    "info",
+    "log_softmax",
+    "softmax",
+    "softmax_backward",
+    "topk",
+]

@@ -4,6 +4,7 @@
 #define SHARDLOSS_H
 
 #include <shardloss/context.h>
+#include <shardloss/data.h>
 #include <shardloss/loss.h>
 #include <shardloss/training.h>
 

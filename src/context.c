@@ -73,6 +73,7 @@ static void open_context(shardloss_context *context, const shardloss_config *giv
 }
 
 static void close_context(shardloss_context *context) {
+    sl_mover_close(&context->device, &context->mover);
     sl_workspace_free(&context->workspace);
     sl_device_close(&context->device);
     sl_group_close(&context->group);

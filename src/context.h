@@ -2,6 +2,7 @@
 #define SL_CONTEXT_H
 
 #include "collective/agreement.h"
+#include "src/data/mover.h"
 #include "src/workspace.h"
 
 struct shardloss_context {
@@ -13,6 +14,7 @@ struct shardloss_context {
     sl_placement placement;
     char host[256];
     sl_workspace workspace;
+    sl_mover mover;
     double scan_seconds, combine_seconds, emit_seconds;
 };
 

@@ -11,7 +11,7 @@ libshardloss_la_SOURCES = \
     src/call.h \
     src/check.c src/check.h \
     src/context.c src/context.h \
-    src/copy.h src/device/copy.c \
+    src/copy.h \
     src/device/buffer.c \
     src/device/device.c src/device/device.h \
     src/device/kernel.c \
@@ -57,4 +57,5 @@ kernels/embedded.h: $(kernel_sources) kernels/embed.sh
 	$(AM_V_GEN)$(MKDIR_P) kernels && \
 	    (cd $(srcdir) && $(SHELL) kernels/embed.sh $(kernel_sources)) > $@.tmp && mv $@.tmp $@
 
+include src/data/local.mk
 include src/training/local.mk

@@ -66,3 +66,5 @@ tests_faults_failing_rank_SOURCES = tests/faults/failing_rank.c $(INTERPOSE)
 tests_faults_failing_rank_LDFLAGS = $(INTERPOSE_LINKING)
 tests_faults_silent_rank_SOURCES = tests/faults/silent_rank.c $(INTERPOSE)
 tests_faults_silent_rank_LDFLAGS = $(INTERPOSE_LINKING)
+
+include tests/data/local.mk

@@ -30,6 +30,7 @@ struct bench_case {
     /* Set by the op's `prepare`. */
     void *state;
     struct bench_pass passes[PASS_LIMIT]; /* the fewest bytes that this rank must move */
+    bool (*floor)(struct bench_case *c);  /* starts as the op's */
 
     /* The library's account of the latest call, if the op has phases. */
     shardloss_info split;

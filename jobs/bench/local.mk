@@ -3,6 +3,7 @@ shardloss_SOURCES += \
     jobs/bench/batch.c jobs/bench/batch.h jobs/bench/batch_fill.c \
     jobs/bench/bench.c \
     jobs/bench/case.h \
+    jobs/bench/data_ops.c \
     jobs/bench/floor.h jobs/bench/floor_device.c jobs/bench/floor_host.c \
     jobs/bench/link.c jobs/bench/link.h \
     jobs/bench/list.c jobs/bench/list.h \

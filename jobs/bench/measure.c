@@ -72,7 +72,7 @@ static bool time_passes(struct floor *floor, struct style style, double *samples
         if (floor->run)
             floor->run(floor, style, &samples[i]);
         else
-            time_hook(c, c->op->floor, &samples[i]);
+            time_hook(c, c->floor, &samples[i]);
         if (!team_agree(c->team))
             return false;
     }
@@ -111,7 +111,7 @@ static bool time_floor(struct bench_case *c, double *samples, struct measurement
     int count = (int)c->settings->iterations;
     struct floor floor = {.c = c};
     struct style style = {{0}};
-    if (!c->op->floor) {
+    if (!c->floor) {
         if (c->arena.on_device)
             floor_on_device(&floor, c);
         else
@@ -142,6 +142,7 @@ bool bench_measure(struct bench_case *c, struct measurement *measurement) {
     *measurement = (struct measurement){0};
     size_t count = SERIES_COUNT * (size_t)c->settings->iterations;
     double *samples = arena_alloc(&c->arena, count, sizeof *samples);
+    c->floor = c->op->floor;
     if (samples)
         c->op->prepare(c);
     bool ok = team_agree(c->team) && samples && time_calls(c, samples, measurement) &&

@@ -4,8 +4,24 @@
 /* loss_ops.c */
 extern const struct bench_op loss_op, loss_grad_op, backward_op, softmax_op, log_softmax_op,
     softmax_backward_op, log_softmax_backward_op, topk_op, three_allreduce_op;
+/* data_ops.c */
+extern const struct bench_op multiplex_op, multiplex_grad_op, zero_op, readback_op,
+    readback_transposed_op;
 
 const struct bench_op *const bench_ops[] = {
-    &loss_op,        &loss_grad_op,        &three_allreduce_op,      &backward_op, &softmax_op,
-    &log_softmax_op, &softmax_backward_op, &log_softmax_backward_op, &topk_op,     NULL,
+    &loss_op,
+    &loss_grad_op,
+    &three_allreduce_op,
+    &backward_op,
+    &softmax_op,
+    &log_softmax_op,
+    &softmax_backward_op,
+    &log_softmax_backward_op,
+    &topk_op,
+    &multiplex_op,
+    &multiplex_grad_op,
+    &zero_op,
+    &readback_op,
+    &readback_transposed_op,
+    NULL,
 };

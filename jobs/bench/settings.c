@@ -124,6 +124,7 @@ static bool parse_words(struct job *job, int argc, char **argv, struct bench_set
         {"temperature", "X", "then divides them", .real = &p->temperature, .range = POSITIVE},
         {"from-output", NULL, "backward ops start from the (log-)softmax", .flag = &s->from_output},
         {"top-k", "K", "for the op topk; default: 5", .integer = &s->top_k, .range = POSITIVE},
+        {"heads", "N", "for multiplex; default: 2", .integer = &s->heads, .range = POSITIVE},
 
         {.help = "Loss (targets and weights are random)"},
         {"soft-targets", NULL, "a distribution over all classes", .flag = &w->soft_targets},
@@ -212,6 +213,8 @@ static bool check_limits(const struct words *w, const struct bench_settings *s,
         return REFUSE(failure, "--iterations and --warmup are at most %d", ITERATION_LIMIT);
     if (s->labels_per_row > LABEL_LIMIT || s->top_k > LABEL_LIMIT)
         return REFUSE(failure, "--multi-label and --top-k are at most %d", LABEL_LIMIT);
+    if (s->heads > SHARDLOSS_MOST_HEADS)
+        return REFUSE(failure, "--heads is at most %d", SHARDLOSS_MOST_HEADS);
     if (s->row_padding > INT32_MAX)
         return REFUSE(failure, "--row-padding is at most %d", INT32_MAX);
     if (s->spread > 1000)
@@ -231,7 +234,8 @@ bool settings_parse(struct job *job, int argc, char **argv, struct bench_setting
                                  .spread = 2,
                                  .problem = SHARDLOSS_PROBLEM_INIT,
                                  .labels_per_row = 1,
-                                 .top_k = 5};
+                                 .top_k = 5,
+                                 .heads = 2};
     if (!parse_words(job, argc, argv, s, &w))
         return false;
     s->format = w.json ? FORMAT_JSON : w.csv ? FORMAT_CSV : FORMAT_TEXT;

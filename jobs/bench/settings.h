@@ -27,7 +27,7 @@ struct bench_settings {
     /* The loss. `problem` holds the options that are plain numbers. */
     shardloss_problem problem;
     enum target target;
-    int64_t labels_per_row, top_k;
+    int64_t labels_per_row, top_k, heads;
     bool class_weights, row_weights, entropy, log_probs, lse, accuracy, from_output;
 };
 

@@ -38,6 +38,10 @@ static void describe(sl_device *device, cl_device_id id) {
     device->is_gpu = (type & (CL_DEVICE_TYPE_GPU | CL_DEVICE_TYPE_ACCELERATOR)) != 0;
     device->is_pocl =
         !device->is_gpu && strcmp(device->platform, "Portable Computing Language") == 0;
+    device->is_simulator = strcmp(device->platform, "Oclgrind") == 0;
+    device->runs_in_caller =
+        device->is_simulator ||
+        (device->is_pocl && (strstr(device->name, "basic") || strstr(device->name, "minimal")));
     device->has_f64 = f64 != 0;
     device->threads = device->most_threads = (int)units;
 }
@@ -73,8 +77,7 @@ static int merit(const sl_device *device, int threads) {
         return 5;
     if (!device->is_pocl)
         return 1;
-    bool pooled = !strstr(device->name, "basic") && !strstr(device->name, "minimal");
-    return !pooled ? 3 : sl_min(threads, device->threads) > 1 ? 4 : 2;
+    return device->runs_in_caller ? 3 : sl_min(threads, device->threads) > 1 ? 4 : 2;
 }
 
 static bool choose(sl_device *device, int threads, int local_rank, sl_error *error) {

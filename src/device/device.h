@@ -16,6 +16,8 @@ typedef struct sl_device {
     char platform[128];
     bool is_gpu;
     bool is_pocl;
+    bool is_simulator;
+    bool runs_in_caller; /* commands run on the thread that enqueues or waits for them */
     bool has_f64;
     bool shares_host_memory; /* kernels use host memory in place, with no mapping */
     bool gpu_shape;

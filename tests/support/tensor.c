@@ -136,6 +136,10 @@ DLTensor *dl(tensor *t) {
     return t ? &t->dl : NULL;
 }
 
+void *tensor_element(const tensor *t, int64_t row, int64_t column) {
+    return t->bytes + offset_of(t, row, column);
+}
+
 void tensor_set(tensor *t, int64_t row, int64_t column, double value) {
     store_number(t->dl.dtype, t->bytes + offset_of(t, row, column), value);
 }

@@ -45,6 +45,7 @@ tensor *tensor_from(DLDataType type, dimensions dims, layout how, const double *
 /* NULL for NULL. */
 DLTensor *dl(tensor *t);
 
+void *tensor_element(const tensor *t, int64_t row, int64_t column);
 void tensor_set(tensor *t, int64_t row, int64_t column, double value);
 double tensor_get(const tensor *t, int64_t row, int64_t column);
 

@@ -1,0 +1,75 @@
+/* What the host tells the kernels that move data. The kernels and the host both compile this.
+ * Offsets and steps are in bytes. */
+#ifndef SL_KERNELS_DATA_H
+#define SL_KERNELS_DATA_H
+
+#ifdef __OPENCL_VERSION__
+typedef long data_int;
+#else
+#include <stdint.h>
+typedef int64_t data_int;
+#endif
+
+#define WIDEN_NONE 0
+#define WIDEN_BF16 1
+#define WIDEN_F16 2
+
+/* `rows` runs of `width` elements, and how work-items share them. */
+typedef struct {
+    data_int rows, width;
+    data_int size;      /* of a source element */
+    data_int widen;     /* WIDEN_ */
+    data_int streaming; /* cpu shape: stores bypass the caches */
+    data_int lane_bits; /* gpu shape: 2^lane_bits work-items share a piece of a run, */
+    data_int piece;     /* of this many elements */
+} runs_job;
+
+#define COPY_AXES 6
+
+/* Axis 0 lies along a run. In a transposition it is contiguous in the target, axis 1 is in the
+ * source, and the work is cut into blocks. */
+typedef struct {
+    runs_job runs;
+    data_int from_offset, to_offset;
+    data_int lengths[COPY_AXES], from_steps[COPY_AXES], to_steps[COPY_AXES];
+    data_int block[2], blocks;
+    data_int from_end; /* no byte from here on may be read */
+} copy_job;
+
+/* A transposition's cpu shape turns squares of this side in registers, into a scratch area of
+ * this size a work-item. Its gpu shape turns blocks of that side in local memory. */
+#define SQUARE 16
+#define SCRATCH_BYTES (136 * 1024)
+#define GPU_BLOCK 32
+
+/* Heads in one launch. Each is a kernel argument, and those are limited and cost time. */
+#define HEADS 32
+#define NO_BAD_ROW 0x7fffffff
+#define ZERO_BYTES 256
+
+/* Where a multiplexed tensor lies in its buffer. */
+typedef struct {
+    data_int offset, row_step, step;
+} head_place;
+
+/* A multiplexing call's table. A head_place for each head follows, then an int for each row: the
+ * head that it chose. */
+typedef struct {
+    int bad_row; /* the first whose index is out of range */
+    int heads;
+    char zeros[ZERO_BYTES];
+} table_start;
+
+typedef struct {
+    runs_job runs;
+    head_place merged;     /* the output, or the upstream gradient */
+    data_int first, count; /* of the heads in this launch */
+    data_int backward;
+} multiplex_job;
+
+typedef struct {
+    data_int rows;
+    data_int offset, step, size; /* of the index */
+} choose_job;
+
+#endif

@@ -1,0 +1,209 @@
+/* Multiplexing and its gradient: one launch for every HEADS heads, however many rows there are. */
+#include "kernels/embedded.h"
+#include "src/data/routing.h"
+
+/* Rows of a device's index that one work-item checks. */
+enum { GPU_CHOICES = 4, CPU_CHOICES = 32768 };
+
+static const char *const sources[] = {data_h, runs_cl, multiplex_cl, NULL};
+static const sl_program choose_program = {"choose", sources, sizeof(choose_job), 2};
+static const sl_program multiplex_program = {"multiplex", sources, sizeof(multiplex_job),
+                                             2 + HEADS};
+
+static table_start *table_of(const shardloss_event *event) {
+    return event->table.host.data;
+}
+
+static head_place *places_of(const sl_routing *r) {
+    return (head_place *)(table_of(r->task.event) + 1);
+}
+
+static int *choices_of(const sl_routing *r) {
+    return (int *)(places_of(r) + r->count);
+}
+
+static size_t table_bytes(const sl_routing *r, int64_t rows) {
+    return sizeof(table_start) + r->count * sizeof(head_place) + rows * sizeof(int);
+}
+
+static bool check_table(const table_start *table, sl_error *error) {
+    return table->bad_row == NO_BAD_ROW ||
+           sl_invalid(error, "index: the value in row %d is outside [0, %d)", table->bad_row,
+                      table->heads);
+}
+
+static void inspect(shardloss_event *event) {
+    check_table(table_of(event), &event->error);
+}
+
+static bool choose_on_host(sl_routing *r) {
+    table_start *table = table_of(r->task.event);
+    const char *at = r->index.host;
+    int64_t rows = r->rows, size = r->index.element_bytes, step = r->index.strides[0] * size;
+    uint64_t count = r->count;
+    int *choices = choices_of(r);
+    for (int64_t row = 0; row < rows; row++) {
+        int64_t head =
+            size == 4 ? *(const int32_t *)(at + row * step) : *(const int64_t *)(at + row * step);
+        if ((uint64_t)head >= count) {
+            table->bad_row = (int)row;
+            break;
+        }
+        choices[row] = (int)head;
+    }
+    return check_table(table, r->task.error);
+}
+
+static bool start_table(sl_routing *r) {
+    shardloss_event *event = r->task.event;
+    if (!sl_buffer_reserve(r->task.device, &event->table, table_bytes(r, r->rows), true,
+                           r->task.error))
+        return false;
+    *table_of(event) = (table_start){.bad_row = NO_BAD_ROW, .heads = r->count};
+    return r->index.memory || choose_on_host(r);
+}
+
+/* The kernel takes rows whose elements are evenly spaced. */
+static bool find_step(const sl_tensor *tensor, int64_t *step) {
+    int64_t elements = 1, stride = 1;
+    for (int i = tensor->axes - 1; i > 0; elements *= tensor->shape[i--])
+        if (elements == 1 && tensor->shape[i] > 1)
+            stride = tensor->strides[i];
+        else if (tensor->shape[i] > 1 && tensor->strides[i] != (__int128)stride * elements)
+            return false;
+    *step = stride * tensor->element_bytes;
+    return true;
+}
+
+/* `mirrors` counts the bytes that are mirrored so far. */
+static bool place(sl_routing *r, sl_head *head, int64_t *mirrors) {
+    sl_device *device = r->task.device;
+    const sl_tensor *tensor = &head->tensor;
+    int64_t size = tensor->element_bytes;
+    head->memory = tensor->memory;
+    head->place = (head_place){tensor->offset, tensor->strides[0] * size, size};
+    head->mirrored = tensor->elements && (!find_step(tensor, &head->place.step) ||
+                                          (tensor->host && !device->shares_host_memory));
+    if (head->mirrored) {
+        head->place = (head_place){*mirrors, r->width * size, size};
+        /* Anything above the limit is refused, so the sum need not be exact there. */
+        *mirrors += sl_round_up(sl_min(tensor->elements * size, INT64_C(1) << 48), 128);
+    } else if (tensor->host) {
+        if (!sl_memory_wrap(device, tensor->host + tensor->low, tensor->high - tensor->low,
+                            &head->wrapper, r->task.error))
+            return false;
+        head->memory = head->wrapper;
+        head->place.offset = -tensor->low;
+    }
+    return true;
+}
+
+static bool place_all(sl_routing *r) {
+    sl_buffer *mirrors = &r->task.mover->mirrors;
+    int64_t bytes = 0;
+    for (int i = 0; i <= r->count; i++)
+        if (!place(r, &r->heads[i], &bytes))
+            return false;
+    if (bytes && !sl_buffer_reserve(r->task.device, mirrors, bytes, false, r->task.error))
+        return false;
+    for (int i = 0; i <= r->count; i++)
+        if (r->heads[i].mirrored)
+            r->heads[i].memory = mirrors->memory;
+    for (int i = 0; i < r->count; i++)
+        places_of(r)[i] = r->heads[i].place;
+    return true;
+}
+
+/* While the index is unchecked, an output's mirror starts with what the output holds, so that a
+ * bad index changes nothing. */
+static bool move_mirrors(sl_routing *r, bool returning) {
+    bool ok = true;
+    for (sl_head *head = r->heads; ok && head <= r->merged; head++) {
+        bool is_output = (head == r->merged) != r->backward;
+        if (!head->mirrored)
+            continue;
+        sl_tensor mirror = sl_tensor_packed(&head->tensor, NULL, head->memory);
+        mirror.offset = head->place.offset;
+        if (returning && is_output)
+            ok = sl_task_move(&r->task, &mirror, &head->tensor);
+        else if (!returning && (!is_output || r->index.memory))
+            ok = sl_task_move(&r->task, &head->tensor, &mirror);
+    }
+    return ok;
+}
+
+/* Sends the table, and has the device fill in and check its own index. */
+static bool send_table(sl_routing *r, const sl_kernel *choose) {
+    sl_task *task = &r->task;
+    sl_device *device = task->device;
+    sl_buffer *table = &task->event->table;
+    task->enqueued = true;
+    if (!sl_buffer_push(device, table, 0, table_bytes(r, choose ? 0 : r->rows), task->error))
+        return false;
+    if (!choose)
+        return true;
+    int64_t size = r->index.element_bytes;
+    choose_job work = {r->rows, r->index.offset, r->index.strides[0] * size, size};
+    int64_t groups = r->rows / (device->gpu_shape ? GPU_CHOICES * device->group : CPU_CHOICES);
+    task->event->inspect = inspect;
+    return sl_kernel_launch(device, choose, &work, (cl_mem[]){table->memory, r->index.memory},
+                            groups, NULL, task->error) &&
+           sl_buffer_pull(device, table, 0, sizeof(int), task->error);
+}
+
+static bool launch(sl_routing *r, const sl_kernel *kernel, int first) {
+    const sl_tensor *merged = &r->merged->tensor;
+    multiplex_job work = {.runs = {r->rows, r->width, merged->element_bytes},
+                          .merged = r->merged->place,
+                          .first = first,
+                          .count = sl_min(HEADS, r->count - first),
+                          .backward = r->backward};
+    cl_mem buffers[2 + HEADS] = {r->task.event->table.memory, r->merged->memory};
+    int64_t present = 0;
+    for (int i = 0; i < work.count; i++) {
+        buffers[2 + i] = r->heads[first + i].memory;
+        present += buffers[2 + i] != NULL;
+    }
+    if (present == 0)
+        return true;
+    int64_t bytes = merged->elements * merged->element_bytes * (r->backward ? present : 1);
+    int64_t groups = sl_share_runs(r->task.device, &work.runs, bytes);
+    return sl_kernel_launch(r->task.device, kernel, &work, buffers, groups, NULL, r->task.error);
+}
+
+static void route(sl_routing *r) {
+    sl_task *task = &r->task;
+    sl_kernel *choose = NULL, *kernel = NULL;
+    for (int i = 0; i <= r->count; i++)
+        r->heads[i].wrapper = NULL;
+    bool ok = start_table(r) && place_all(r) &&
+              sl_kernel_get(task->device, &multiplex_program, "", &kernel, task->error) &&
+              (!r->index.memory ||
+               sl_kernel_get(task->device, &choose_program, "", &choose, task->error)) &&
+              move_mirrors(r, false) && send_table(r, choose);
+    for (int first = 0; ok && first < r->count; first += HEADS)
+        ok = launch(r, kernel, first);
+    if (ok)
+        move_mirrors(r, true);
+    for (int i = 0; i <= r->count; i++)
+        sl_memory_release(r->heads[i].wrapper);
+}
+
+shardloss_status shardloss_multiplex(shardloss_context *context, const DLTensor *const *inputs,
+                                     int count, const DLTensor *index, DLTensor *output,
+                                     shardloss_event **event) {
+    sl_routing r = {.count = count};
+    if (sl_task_begin_call(&r.task, context, event) && sl_routing_read(&r, inputs, output, index))
+        route(&r);
+    return sl_task_end(&r.task, event);
+}
+
+shardloss_status shardloss_multiplex_grad(shardloss_context *context, const DLTensor *upstream,
+                                          const DLTensor *index, DLTensor *const *gradients,
+                                          int count, shardloss_event **event) {
+    sl_routing r = {.count = count, .backward = true};
+    if (sl_task_begin_call(&r.task, context, event) &&
+        sl_routing_read(&r, (const DLTensor *const *)gradients, upstream, index))
+        route(&r);
+    return sl_task_end(&r.task, event);
+}

@@ -1,0 +1,41 @@
+/* One call that moves data: it begins, enqueues its work, and ends with an event. */
+#ifndef SL_TASK_H
+#define SL_TASK_H
+
+#include "kernels/data.h"
+#include "src/context.h"
+
+typedef struct sl_task {
+    sl_device *device;
+    sl_mover *mover;
+    sl_error *error;
+    shardloss_event *event;
+    bool waits;    /* the caller does, for the end */
+    bool enqueued; /* something may have been */
+} sl_task;
+
+/* End the task even if this fails. */
+bool sl_task_begin(sl_task *task, shardloss_context *context, bool waits, sl_error *error);
+
+/* The same for a public call, which waits unless it has a place for the event. */
+bool sl_task_begin_call(sl_task *task, shardloss_context *context, shardloss_event **event);
+
+/* Leaves the event in *event, unless that is NULL. */
+shardloss_status sl_task_end(sl_task *task, shardloss_event **event);
+
+/* Reads a tensor that the call cannot do without. */
+bool sl_task_tensor(sl_task *task, const DLTensor *given, const char *name, sl_tensor *tensor);
+
+/* Enqueues a copy between tensors of one shape, at most one of them on the host unless the device
+ * shares its memory. A NULL `from` is zeros. */
+bool sl_task_move(sl_task *task, const sl_tensor *from, const sl_tensor *to);
+
+/* Enqueues the kernel for a copy whose sides are both in buffers; or only builds it. */
+bool sl_task_rearrange(sl_task *task, const sl_layout *layout);
+bool sl_task_prepare(sl_task *task, const sl_layout *layout);
+
+/* Completes a job that has its rows, width and types, and that writes `bytes` in all. Returns how
+ * many groups it can use. */
+int64_t sl_share_runs(const sl_device *device, runs_job *work, int64_t bytes);
+
+#endif

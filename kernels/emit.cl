@@ -89,8 +89,7 @@ INLINE vec emit_vector(const factors *k, const unit *u, elements e, vec label, i
     vec d = HAS(FEATURE_FROM_OUTPUT) ? value : value - k->max;
     if (HAS(FEATURE_EMIT_LOG_SOFTMAX))
         return d * gain - k->log_sum;
-    vec power =
-        HAS(FEATURE_FROM_SOFTMAX) ? value : power_of_two(d * (gain * LOG2_E) + k->lift, degree);
+    vec power = HAS(FEATURE_FROM_SOFTMAX) ? value : power_of_two(d * (gain * LOG2_E) + k->lift, degree);
     vec out = power * k->base;
     if (HAS(FEATURE_EMIT_SOFTMAX))
         return out;
@@ -129,20 +128,17 @@ INLINE void emit_block(const factors *k, const unit *u, int vector, long class, 
         if (packed)
             store_packed(address_of(u, VIEW_OUTPUT, s), TYPE, out, stream);
         else
-            store_lanes(address_of(u, VIEW_OUTPUT, s), TYPE, lane_stride(u, VIEW_OUTPUT), s.lanes,
-                        out);
+            store_lanes(address_of(u, VIEW_OUTPUT, s), TYPE, lane_stride(u, VIEW_OUTPUT), s.lanes, out);
         if (packed && !zeros && !ACROSS && i * LANES * bytes_of(TYPE) % 64 == 0)
-            PREFETCH(address_of(u, VIEW_LOGITS, s) + u->job->rows_ahead *
-                                                         u->job->views[VIEW_LOGITS].row_strides[0] *
-                                                         bytes_of(TYPE));
+            PREFETCH(address_of(u, VIEW_LOGITS, s) +
+                     u->job->rows_ahead * u->job->views[VIEW_LOGITS].row_strides[0] * bytes_of(TYPE));
     }
 }
 
 /* The classes [begin, end), or zeros there. Stores start at a vector boundary of the output. */
 INLINE void emit_classes(const factors *k, const unit *u, long begin, long end, bool zeros) {
     long head = ACROSS ? 0 : misalignment(u, VIEW_OUTPUT, begin);
-    bool packed =
-        is_packed(u, VIEW_OUTPUT, begin + head) && (zeros || inputs_packed(u, begin + head));
+    bool packed = is_packed(u, VIEW_OUTPUT, begin + head) && (zeros || inputs_packed(u, begin + head));
     bool stream = u->job->stream && misalignment(u, VIEW_OUTPUT, begin + head) == 0;
     if (head && u->member == 0)
         emit_block(k, u, 0, begin, min(end, begin + head), 1, false, false, zeros);
@@ -173,8 +169,7 @@ INLINE void compute_labels(const factors *k, const unit *u, int vector) {
         stored out = narrow(emit_vector(k, u, found, label, DEGREE_FULL), REAL_TYPE);
         EACH_LANE(lane, e.lanes) {
             if (entry_class(u, e, lane) >= 0)
-                write_lane(&out, lane, entry_numbers(u, e, ENTRY_OUTPUT), lane * e.stride,
-                           REAL_TYPE);
+                write_lane(&out, lane, entry_numbers(u, e, ENTRY_OUTPUT), lane * e.stride, REAL_TYPE);
         }
     }
 }
@@ -185,8 +180,7 @@ INLINE void store_labels(const unit *u, int vector) {
         stored values = {0, 0, 0};
         EACH_LANE(lane, e.lanes) {
             if (entry_class(u, e, lane) >= 0)
-                read_lane(&values, lane, entry_numbers(u, e, ENTRY_OUTPUT), lane * e.stride,
-                          REAL_TYPE);
+                read_lane(&values, lane, entry_numbers(u, e, ENTRY_OUTPUT), lane * e.stride, REAL_TYPE);
         }
         scatter_entries(u, e, widen(values, REAL_TYPE));
     }

@@ -23,8 +23,7 @@ INLINE vec load_entries(const unit *u, entries e, int which) {
 
 /* A lane's class, or -1 if that is not in this unit. */
 INLINE long entry_class(const unit *u, entries e, int lane) {
-    long class =
-        ((global const long *)(u->workspace + u->job->classes_at))[e.first + lane * e.stride];
+    long class = ((global const long *)(u->workspace + u->job->classes_at))[e.first + lane * e.stride];
     return class >= u->begin && class < u->end ? class : -1;
 }
 
@@ -45,8 +44,7 @@ INLINE bool gather_entries(const unit *u, entries e, elements *found, vec *owned
             continue;
         some = true;
         ((real *)&flags)[lane] = 1;
-        read_lane(&logit, lane, u->at[VIEW_LOGITS], entry_index(u, e, lane, class, VIEW_LOGITS),
-                  TYPE);
+        read_lane(&logit, lane, u->at[VIEW_LOGITS], entry_index(u, e, lane, class, VIEW_LOGITS), TYPE);
         if (HAS(FEATURE_OTHER))
             read_lane(&other, lane, u->at[VIEW_OTHER], entry_index(u, e, lane, class, VIEW_OTHER),
                       OTHER_TYPE);
@@ -65,7 +63,6 @@ INLINE void scatter_entries(const unit *u, entries e, vec values) {
     EACH_LANE(lane, e.lanes) {
         long class = entry_class(u, e, lane);
         if (class >= 0)
-            write_lane(&s, lane, u->at[VIEW_OUTPUT], entry_index(u, e, lane, class, VIEW_OUTPUT),
-                       TYPE);
+            write_lane(&s, lane, u->at[VIEW_OUTPUT], entry_index(u, e, lane, class, VIEW_OUTPUT), TYPE);
     }
 }

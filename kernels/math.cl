@@ -1,9 +1,9 @@
 /* The exponential and the softcap. Both keep NaN, and the exponential takes -inf to 0. */
 
 /* The degree of 2^f's polynomial on [0, 1), and its largest relative error. */
-#define DEGREE_COARSE 3    /* 8.6e-5: a fortieth of bf16's spacing */
-#define DEGREE_FINE 4      /* 2.9e-6 */
-#define DEGREE_FULL 5      /* 8.7e-8 */
+#define DEGREE_COARSE 3 /* 8.6e-5: a fortieth of bf16's spacing */
+#define DEGREE_FINE 4   /* 2.9e-6 */
+#define DEGREE_FULL 5   /* 8.7e-8 */
 #define DEGREE_MINUS_ONE 6 /* 2.7e-8 of 2^f - 1 */
 
 #if TYPE == TYPE_F64

@@ -35,8 +35,7 @@ INLINE vec load_logits(const unit *u, long class, long end, bool packed) {
     return load_view(u, VIEW_LOGITS, spot_at(u, 0, class, end, packed), -INFINITY);
 }
 
-/* Whether a member's block may hold a new entry. Its classes come after the heap's, so a tie loses.
- */
+/* Whether a member's block may hold a new entry. Its classes come after the heap's, so a tie loses. */
 INLINE bool is_promising(heap h, const unit *u, long class, long end, bool packed) {
     vec top = -INFINITY;
     UNROLLED for (int i = 0; i < UNROLL; i++) {
@@ -69,9 +68,8 @@ INLINE void select_unit(heap h, const unit *u, local int *promising) {
     team_barrier();
     for (long first = u->begin; first < end; first += BLOCK) {
         long class = first + u->member * SPAN;
-        promising[u->member] = packed && first + BLOCK <= end
-                                   ? is_promising(h, u, class, end, true)
-                                   : is_promising(h, u, class, end, false);
+        promising[u->member] = packed && first + BLOCK <= end ? is_promising(h, u, class, end, true)
+                                                              : is_promising(h, u, class, end, false);
         team_barrier();
         for (int member = 0; u->member == 0 && member < TEAM; member++)
             if (promising[member])

@@ -133,8 +133,7 @@ INLINE long lane_stride(const unit *u, int view) {
 }
 
 INLINE spot spot_at(const unit *u, int vector, long class, long end, bool packed) {
-    int lanes =
-        ACROSS ? (class < end ? rows_of(u, vector) : 0) : clamp(end - class, 0L, (long)LANES);
+    int lanes = ACROSS ? (class < end ? rows_of(u, vector) : 0) : clamp(end - class, 0L, (long)LANES);
     spot s = {vector, class, packed ? LANES : lanes, packed};
     return s;
 }
@@ -158,8 +157,7 @@ INLINE bool is_packed(const unit *u, int view, long class) {
 }
 
 INLINE bool inputs_packed(const unit *u, long class) {
-    return is_packed(u, VIEW_LOGITS, class) &&
-           (!HAS(FEATURE_OTHER) || is_packed(u, VIEW_OTHER, class));
+    return is_packed(u, VIEW_LOGITS, class) && (!HAS(FEATURE_OTHER) || is_packed(u, VIEW_OTHER, class));
 }
 
 /* What the kernel reads at one spot. Lanes past the end are masked classes of no weight. */
@@ -228,7 +226,6 @@ INLINE void store_table(const unit *u, long table, long line, int vector, vec va
 
 /* Where the unit's true classes end. Along an ignored row there are none. */
 INLINE long classes_end(const unit *u) {
-    bool ignored =
-        HAS(FEATURE_TERMS) && !ACROSS && *table_at(u, u->job->terms_at, TERM_ACTIVE, 0) == 0;
+    bool ignored = HAS(FEATURE_TERMS) && !ACROSS && *table_at(u, u->job->terms_at, TERM_ACTIVE, 0) == 0;
     return ignored ? u->begin : clamp(u->job->count, u->begin, u->end);
 }

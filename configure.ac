@@ -12,6 +12,10 @@ LT_INIT
 
 PKG_CHECK_MODULES([MPI], [ompi-c])
 PKG_CHECK_MODULES([OPENCL], [OpenCL])
+PKG_CHECK_MODULES([CLBLAST], [clblast])
+AC_CHECK_HEADER([oneapi/dnnl/dnnl.h], [], [AC_MSG_ERROR([oneapi/dnnl/dnnl.h is missing: install libdnnl-dev])])
+AC_CHECK_LIB([dnnl], [dnnl_sgemm], [AC_SUBST([DNNL_LIBS], [-ldnnl])], [AC_MSG_ERROR([libdnnl is missing: install libdnnl-dev])])
+AC_SEARCH_LIBS([dlsym], [dl])
 PKG_CHECK_MODULES([JANSSON], [jansson])
 AC_CHECK_HEADER([dlpack/dlpack.h], [], [AC_MSG_ERROR([dlpack/dlpack.h is missing: install libdlpack-dev])])
 

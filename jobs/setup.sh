@@ -8,7 +8,9 @@ build_packages=(
     automake
     gcc
     libc6-dev
+    libclblast-dev
     libdlpack-dev
+    libdnnl-dev
     libjansson-dev
     libopenmpi-dev
     libtool

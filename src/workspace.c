@@ -1,6 +1,7 @@
 #include "src/workspace.h"
 
 void sl_workspace_free(sl_workspace *workspace) {
+    sl_training_workspace_free(&workspace->training);
     for (int i = 0; i < SL_LISTS; i++)
         sl_scratch_free(&workspace->lists[i]);
     sl_scratch_free(&workspace->bounce);

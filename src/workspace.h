@@ -4,6 +4,7 @@
 
 #include "kernels/job.h"
 #include "src/device/device.h"
+#include "src/training/workspace.h"
 
 /* The small tensors of a call, which the host works on as packed doubles or int64. */
 enum {
@@ -41,6 +42,7 @@ typedef struct sl_workspace {
         bool known;
         int64_t width, start, total;
     } order;
+    sl_training_workspace training;
 } sl_workspace;
 
 void sl_workspace_free(sl_workspace *workspace);

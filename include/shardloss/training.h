@@ -37,7 +37,7 @@ typedef struct shardloss_linear {
     { sizeof(shardloss_linear), NULL, NULL, NULL, NULL, NULL, NULL, 0, NULL, 0 }
 
 /* Collective. The loss of the layer's logits and its gradients, without ever holding the whole
- * logits. Ignored rows cost nothing, and their hidden states are not read.
+ * logits. Ignored rows cost no products, and their hidden states never matter.
  *
  * `problem` gives the shard's place, the labels and the options. It has no logits, soft targets or
  * teacher, and its axis is not read. `upstream` and `results` are as for shardloss_loss_grad, and

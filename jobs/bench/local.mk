@@ -5,6 +5,7 @@ shardloss_SOURCES += \
     jobs/bench/case.h \
     jobs/bench/data_ops.c \
     jobs/bench/floor.h jobs/bench/floor_device.c jobs/bench/floor_host.c \
+    jobs/bench/linear_op.c \
     jobs/bench/link.c jobs/bench/link.h \
     jobs/bench/list.c jobs/bench/list.h \
     jobs/bench/loss_ops.c \
@@ -16,6 +17,10 @@ shardloss_SOURCES += \
     jobs/bench/team.c jobs/bench/team.h \
     jobs/bench/tensor.c jobs/bench/tensor.h \
     jobs/bench/wrong.c
+
+# For the floor of the op `linear`.
+shardloss_CPPFLAGS += $(CLBLAST_CFLAGS)
+shardloss_LDADD += $(CLBLAST_LIBS) $(DNNL_LIBS)
 
 BUILT_SOURCES += jobs/bench/floor.cl.inc
 CLEANFILES += jobs/bench/floor.cl.inc

@@ -8,6 +8,9 @@ extern const struct bench_op loss_op, loss_grad_op, backward_op, softmax_op, log
 extern const struct bench_op multiplex_op, multiplex_grad_op, zero_op, readback_op,
     readback_transposed_op;
 
+/* linear_op.c */
+extern const struct bench_op linear_op;
+
 const struct bench_op *const bench_ops[] = {
     &loss_op,
     &loss_grad_op,
@@ -23,5 +26,6 @@ const struct bench_op *const bench_ops[] = {
     &zero_op,
     &readback_op,
     &readback_transposed_op,
+    &linear_op,
     NULL,
 };

@@ -125,6 +125,8 @@ static bool parse_words(struct job *job, int argc, char **argv, struct bench_set
         {"from-output", NULL, "backward ops start from the (log-)softmax", .flag = &s->from_output},
         {"top-k", "K", "for the op topk; default: 5", .integer = &s->top_k, .range = POSITIVE},
         {"heads", "N", "for multiplex; default: 2", .integer = &s->heads, .range = POSITIVE},
+        {"hidden", "H", "features a row, for the op linear; default: 768", .integer = &s->hidden,
+         .range = POSITIVE},
 
         {.help = "Loss (targets and weights are random)"},
         {"soft-targets", NULL, "a distribution over all classes", .flag = &w->soft_targets},
@@ -232,6 +234,7 @@ bool settings_parse(struct job *job, int argc, char **argv, struct bench_setting
                                  .iterations = 20,
                                  .seed = 1,
                                  .spread = 2,
+                                 .hidden = 768,
                                  .problem = SHARDLOSS_PROBLEM_INIT,
                                  .labels_per_row = 1,
                                  .top_k = 5,

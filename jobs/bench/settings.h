@@ -22,6 +22,7 @@ struct bench_settings {
     bool separate;
     int64_t inner; /* rows that follow the class axis: 1 if it is last; 0 stands for all */
     int64_t row_padding;
+    int64_t hidden; /* features a row, for the op linear */
     double ignored, masked, spread;
 
     /* The loss. `problem` holds the options that are plain numbers. */

@@ -32,3 +32,4 @@ shardloss_SOURCES = \
     jobs/files/tiling.c jobs/files/tiling.h
 
 include jobs/bench/local.mk
+include jobs/train/local.mk

@@ -6,6 +6,7 @@
 
 bool bench_command(struct job *job, int argc, char **argv);
 bool loss_command(struct job *job, int argc, char **argv);
+bool train_command(struct job *job, int argc, char **argv);
 bool info_command(struct job *job, int argc, char **argv);
 
 #endif

@@ -9,6 +9,7 @@ static const struct command {
     const char *summary;
 } commands[] = {
     {"loss", loss_command, "compute the loss, gradient or softmax of saved logits"},
+    {"train", train_command, "train a classifier over very many classes"},
     {"bench", bench_command, "time operations against the memory floor, and check them"},
     {"info", info_command, "show each rank's host, device, cores and kernel shape"},
 };

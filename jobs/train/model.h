@@ -1,0 +1,62 @@
+/* This rank's shard of the classifier, and its place in the grid of ranks.
+ *
+ * Ranks 0 to T - 1 are the first replica, and share its classes; the next T are the second. Each
+ * replica takes a part of every batch. */
+#ifndef JOBS_TRAIN_MODEL_H
+#define JOBS_TRAIN_MODEL_H
+
+#include "train/array.h"
+#include "train/settings.h"
+
+enum parameter { WEIGHT, BIAS, PARAMETERS };
+/* A checkpoint holds those before GRADIENT. */
+enum role { VALUE, FIRST_MOMENT, SECOND_MOMENT, GRADIENT, ROLES };
+
+/* It starts as all zeros. */
+struct model {
+    struct job *job;
+    const struct train_settings *settings;
+    int replica, replicas;
+    MPI_Comm same_shard; /* a rank from each replica */
+    shardloss_context *context;
+    int64_t width, start, count;
+    int parameters; /* 1 without a bias */
+    struct array arrays[PARAMETERS][ROLES];
+    const DLTensor *class_weights;
+};
+
+/* A replica's part of a batch. */
+struct rows {
+    int64_t count;
+    float *features;
+    int64_t *labels;
+};
+
+/* Of a replica's rows. */
+struct sums {
+    double loss, weight, count, top1, top5;
+};
+
+/* All calls that return a bool are collective. Destroy it even if this fails. */
+bool model_create(struct model *model, struct job *job, const struct train_settings *settings,
+                  int64_t width, const DLTensor *class_weights);
+void model_destroy(struct model *model);
+
+/* The shape of a parameter over all ranks, and this rank's part of it. */
+struct shape model_shape(const struct model *model, enum parameter parameter);
+struct box model_box(const struct model *model, enum parameter parameter);
+
+/* Adds these rows to `sums`, with their accuracy if `accuracy`. */
+bool model_evaluate(struct model *model, const struct rows *rows, bool accuracy, struct sums *sums);
+
+/* The same, and sets the gradient of the whole batch's loss, which is its sum / denominator. */
+bool model_gradient(struct model *model, const struct rows *rows, double denominator,
+                    struct sums *sums);
+
+/* One step of AdamW, counted from 1. */
+bool model_update(struct model *model, int64_t step);
+
+/* Adds up the replicas' sums. */
+void model_total(const struct model *model, struct sums *sums);
+
+#endif

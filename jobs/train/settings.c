@@ -1,0 +1,193 @@
+#include "train/settings.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "cli/targets.h"
+
+static const char about[] =
+    "Train a linear classifier with AdamW, its classes sharded over the ranks. With no files,\n"
+    "train on a built-in synthetic problem of 100,000 classes.\n"
+    "A FILE is x.npy, x.safetensors or x.safetensors:NAME.";
+
+enum { MOST_SPECS = 48 };
+
+struct table {
+    struct option_spec specs[MOST_SPECS];
+    size_t count;
+};
+
+static void append(struct table *table, const struct option_spec *specs, size_t bytes) {
+    memcpy(table->specs + table->count, specs, bytes);
+    table->count += bytes / sizeof *specs;
+}
+
+static void add_data(struct table *table, struct train_settings *s) {
+    const struct option_spec specs[] = {
+        {.help = "Data"},
+        {"features", "FILE", "rows x H, of any float type", .text = &s->features},
+        {"labels", "FILE", "an integer for each row", .text = &s->labels},
+        {"validation-features", "FILE", "held-out rows", .text = &s->validation_features},
+        {"validation-labels", "FILE", "their labels", .text = &s->validation_labels},
+        {"initial-weight", "FILE", "classes x H (default: zeros)", .text = &s->initial_weight},
+        {"initial-bias", "FILE", "one for each class (default: zeros)", .text = &s->initial_bias},
+    };
+    append(table, specs, sizeof specs);
+}
+
+static void add_recipe(struct table *table, struct train_settings *s) {
+    const struct option_spec specs[] = {
+        {.help = "Training"},
+        {"classes", "N", "how many (default: the largest label + 1)", .integer = &s->classes,
+         .range = POSITIVE},
+        {"width", "H", "of the built-in features (default 64)", .integer = &s->width,
+         .range = POSITIVE},
+        {"steps", "N", "of the whole schedule (default 500)", .integer = &s->steps,
+         .range = NOT_NEGATIVE},
+        {"batch", "N", "rows a step, over all replicas (default 256)", .integer = &s->batch,
+         .range = POSITIVE},
+        {"seed", "N", "of the order of the rows (default 0)", .integer = &s->seed},
+        {"no-shuffle", NULL, "take the rows in the file's order", .flag = &s->no_shuffle},
+        {"no-bias", NULL, "train only the weight", .flag = &s->no_bias},
+        {"lr", "X", "the peak learning rate (default 0.01)", .real = &s->lr, .range = NOT_NEGATIVE},
+        {"warmup", "N", "steps up to the peak (default: steps / 20)", .integer = &s->warmup,
+         .range = NOT_NEGATIVE},
+        {"decay", "cosine|linear|none", "from the peak to 0 (default cosine)", .choice = &s->decay},
+        {"weight-decay", "X", "AdamW's (default 0.01)", .real = &s->weight_decay,
+         .range = NOT_NEGATIVE},
+        {"beta1", "X", "AdamW's (default 0.9)", .real = &s->beta1, .range = ZERO_TO_ONE},
+        {"beta2", "X", "AdamW's (default 0.999)", .real = &s->beta2, .range = ZERO_TO_ONE},
+        {"epsilon", "X", "AdamW's (default 1e-8)", .real = &s->epsilon, .range = POSITIVE},
+        {.help = "Loss"},
+        LOSS_OPTIONS(s->loss, s->class_weights),
+    };
+    append(table, specs, sizeof specs);
+}
+
+static void add_run(struct table *table, struct train_settings *s) {
+    const struct option_spec specs[] = {
+        {.help = "This run"},
+        {"tensor-parallel", "T", "ranks that share the classes (default: all)",
+         .integer = &s->tensor_parallel, .range = POSITIVE},
+        {"checkpoint", "DIR", "keep DIR/checkpoint.safetensors", .text = &s->checkpoint},
+        {"checkpoint-every", "N", "steps (default 1000)", .integer = &s->checkpoint_every,
+         .range = POSITIVE},
+        {"resume", NULL, "continue from the checkpoint, with its options", .flag = &s->resume},
+        {"stop-after", "N", "stop after N steps of this run", .integer = &s->stop_after,
+         .range = POSITIVE},
+        {"save-weights", "FILE", "at the end, save weight and bias as safetensors",
+         .text = &s->save_weights},
+        {"validate-every", "N", "steps (default: only at the end)", .integer = &s->validate_every,
+         .range = POSITIVE},
+        {"log-every", "N", "steps between lines in a log (default 20)", .integer = &s->log_every,
+         .range = POSITIVE},
+        {"metrics", "FILE", "write a line of JSON for each step", .text = &s->metrics},
+        {"json", NULL, "print one JSON object, and no log", .flag = &s->json},
+    };
+    append(table, specs, sizeof specs);
+}
+
+void train_settings_record(const struct train_settings *settings, json_t *metadata) {
+    struct train_settings copy = *settings;
+    struct table recipe = {0};
+    add_recipe(&recipe, &copy);
+    for (const struct option_spec *spec = recipe.specs; spec < recipe.specs + recipe.count;
+         spec++) {
+        char text[64];
+        if (option_format(spec, text, sizeof text))
+            json_object_set_new(metadata, spec->name, json_string(text));
+    }
+}
+
+static bool restore(struct train_settings *settings, json_t *recorded, struct failure *failure) {
+    struct table recipe = {0};
+    add_recipe(&recipe, settings);
+    for (const struct option_spec *spec = recipe.specs; spec < recipe.specs + recipe.count;
+         spec++) {
+        const char *text =
+            spec->name ? json_string_value(json_object_get(recorded, spec->name)) : NULL;
+        struct failure cause = {0};
+        if (text && !spec->text && !option_assign(spec, text, &cause))
+            return REFUSE(failure, "the checkpoint's metadata is damaged: %s", cause.message);
+    }
+    return true;
+}
+
+/* The learning rate and the like may change on purpose. These could only break the run. */
+static bool check_continues(const struct train_settings *now, const struct train_settings *then,
+                            struct failure *failure) {
+    const char *changed = now->classes != then->classes         ? "classes"
+                          : now->batch != then->batch           ? "batch"
+                          : now->seed != then->seed             ? "seed"
+                          : now->no_shuffle != then->no_shuffle ? "no-shuffle"
+                          : now->no_bias != then->no_bias       ? "no-bias"
+                                                                : NULL;
+    return !changed ||
+           REFUSE(failure, "--%s differs from the checkpoint's; leave it out to resume", changed);
+}
+
+static bool check(const struct train_settings *s, int ranks, struct failure *failure) {
+    const int64_t most = INT64_C(1) << 31;
+    const struct option_rule rules[] = {
+        {!s->features != !s->labels, "give both --features and --labels, or neither"},
+        {!s->validation_features != !s->validation_labels,
+         "give both --validation-features and --validation-labels, or neither"},
+        {s->validation_features && !s->features, "--validation-features needs --features"},
+        {s->validate_every && s->features && !s->validation_features,
+         "--validate-every needs --validation-features"},
+        {s->width && s->features, "--width is for the built-in problem; --features has its own"},
+        {s->initial_bias && s->no_bias, "give --initial-bias or --no-bias, not both"},
+        {(s->resume || s->checkpoint_every) && !s->checkpoint,
+         "--resume and --checkpoint-every need --checkpoint"},
+        {s->save_weights && !ends_with(s->save_weights, ".safetensors"),
+         "--save-weights needs a name that ends in .safetensors"},
+        {s->beta1 == 1 || s->beta2 == 1, "--beta1 and --beta2 must be below 1"},
+        {s->steps >= most || s->batch >= most || s->width >= most,
+         "--steps, --batch and --width must be below 2^31"},
+    };
+    return options_check(rules, sizeof rules / sizeof *rules, failure) &&
+           (ranks % s->tensor_parallel == 0 ||
+            REFUSE(failure, "--tensor-parallel %" PRId64 " does not divide the number of ranks, %d",
+                   s->tensor_parallel, ranks));
+}
+
+bool train_settings_parse(struct job *job, int argc, char **argv, json_t *recorded,
+                          struct train_settings *s) {
+    *s = (struct train_settings){.steps = 500,
+                                 .batch = 256,
+                                 .warmup = -1,
+                                 .lr = 0.01,
+                                 .weight_decay = 0.01,
+                                 .beta1 = 0.9,
+                                 .beta2 = 0.999,
+                                 .epsilon = 1e-8,
+                                 .loss = SHARDLOSS_PROBLEM_INIT,
+                                 .tensor_parallel = job->ranks,
+                                 .stop_after = INT64_MAX,
+                                 .log_every = 20};
+    struct table table = {0};
+    add_data(&table, s);
+    add_recipe(&table, s);
+    add_run(&table, s);
+    struct failure *failure = &job->failure;
+    bool ok = job_agree(job, !recorded || restore(s, recorded, failure));
+    const struct train_settings then = *s;
+    ok = ok && options_parse(job, argc, argv, about, table.specs, table.count) &&
+         job_agree(job, check(s, job->ranks, failure) &&
+                            (!recorded || check_continues(s, &then, failure)));
+    if (s->warmup < 0)
+        s->warmup = s->steps / 20;
+    if (s->checkpoint_every == 0)
+        s->checkpoint_every = 1000;
+    return ok;
+}
+
+double train_learning_rate(const struct train_settings *s, int64_t step) {
+    if (step <= s->warmup)
+        return s->lr * (double)step / (double)s->warmup;
+    double past = (double)(step - 1 - s->warmup) / (double)(s->steps - s->warmup);
+    return s->lr * (s->decay == DECAY_COSINE   ? (1 + cos(M_PI * past)) / 2
+                    : s->decay == DECAY_LINEAR ? 1 - past
+                                               : 1);
+}

@@ -1,0 +1,183 @@
+#include "train/trainer.h"
+
+#include <inttypes.h>
+#include <signal.h>
+#include <stdlib.h>
+
+#include "cli/targets.h"
+
+static volatile sig_atomic_t caught_signal;
+
+static void note_signal(int signal_number) {
+    caught_signal = signal_number;
+}
+
+void trainer_catch_signals(void) {
+    struct sigaction action = {.sa_handler = note_signal, .sa_flags = SA_RESTART};
+    sigaction(SIGTERM, &action, NULL);
+    sigaction(SIGUSR1, &action, NULL);
+}
+
+/* Ranks get a signal at different moments, and some may not get it. */
+static void agree_on_signal(struct trainer *t) {
+    int mine = caught_signal;
+    WITH_DEADLINE(t->job, "the check for signals",
+                  MPI_Allreduce(&mine, &t->stop_signal, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD));
+}
+
+/* Of the first `count` indices: every label, and this replica's features. */
+static bool load_rows(struct trainer *t, const struct dataset *data, int64_t count) {
+    struct failure *failure = &t->job->failure;
+    int64_t first;
+    shardloss_even_shard(count, t->model.replica, t->model.replicas, &first, &t->rows.count);
+    t->rows.labels = t->labels + first;
+    return job_agree(t->job, dataset_gather(data, t->indices, count, t->labels, NULL, failure) &&
+                                 dataset_gather(data, t->indices + first, t->rows.count,
+                                                t->rows.labels, t->rows.features, failure));
+}
+
+static bool load_batch(struct trainer *t, int64_t step) {
+    const struct train_settings *s = &t->settings;
+    for (int64_t i = 0; i < s->batch; i++) {
+        int64_t position = (step - 1) * s->batch + i, rows = t->training.rows;
+        t->indices[i] = s->no_shuffle ? position % rows : shuffled_row(s->seed, rows, position);
+    }
+    return load_rows(t, &t->training, s->batch);
+}
+
+/* What the mean over the whole batch divides by. */
+static double batch_weight(const struct trainer *t) {
+    const double *class_weights = t->class_weights.tensor.data;
+    double weight = 0;
+    for (int64_t i = 0; i < t->settings.batch; i++)
+        if (t->labels[i] != t->settings.loss.ignore_index)
+            weight += class_weights ? class_weights[t->labels[i]] : 1;
+    return weight;
+}
+
+/* The first row of the batch with a feature that is not finite, or -1. */
+static int64_t find_bad_row(struct trainer *t) {
+    for (int64_t i = 0, label; i < t->settings.batch; i++) {
+        if (!dataset_gather(&t->training, &t->indices[i], 1, &label, t->rows.features,
+                            &t->job->failure))
+            break;
+        for (int64_t j = 0; label != t->settings.loss.ignore_index && j < t->training.width; j++)
+            if (!isfinite(t->rows.features[j]))
+                return t->indices[i];
+    }
+    return -1;
+}
+
+/* Every rank has the same loss, and so the same outcome. */
+static bool check_finite(struct trainer *t, double loss, const char *when, int64_t step) {
+    if (isfinite(loss))
+        return true;
+    char cause[PATH_MAX] = "try a lower --lr";
+    int64_t row = find_bad_row(t);
+    if (row >= 0)
+        snprintf(cause, sizeof cause, "row %" PRId64 " of %s holds a NaN or an infinity", row,
+                 t->settings.features);
+    return FAIL(&t->job->failure, "the loss is not finite %s step %" PRId64 ": %s%s", when, step,
+                cause, t->settings.checkpoint ? "; any earlier checkpoint is kept" : "");
+}
+
+static bool take_step(struct trainer *t) {
+    double started = seconds_now();
+    int64_t step = t->position.step + 1;
+    struct sums sums = {0};
+    if (!load_batch(t, step) || !model_gradient(&t->model, &t->rows, batch_weight(t), &sums))
+        return false;
+    model_total(&t->model, &sums);
+    double loss = mean_of(sums.loss, batch_weight(t));
+    if (!check_finite(t, loss, "at", step) || !model_update(&t->model, step))
+        return false;
+    t->position.step = step;
+    t->position.loss = loss;
+    return job_agree(t->job,
+                     log_step(&t->log, step, loss, seconds_now() - started, &t->job->failure));
+}
+
+/* An update can ruin the weights while the loss before it was fine. So they are tried once more,
+ * on the same batch, before they replace good ones. */
+static bool check_weights(struct trainer *t) {
+    struct sums sums = {0};
+    if (t->position.step == 0)
+        return true;
+    if (!load_batch(t, t->position.step) || !model_evaluate(&t->model, &t->rows, false, &sums))
+        return false;
+    model_total(&t->model, &sums);
+    return check_finite(t, sums.loss, "after", t->position.step);
+}
+
+static bool save_checkpoint(struct trainer *t) {
+    if (!check_weights(t) || !model_save(&t->model, t->checkpoint.path, &t->position, false))
+        return false;
+    log_line(&t->log, "step %" PRId64 "  saved %s", t->position.step, t->checkpoint.path);
+    return true;
+}
+
+/* A signal cuts it short, with no result. */
+static bool validate(struct trainer *t) {
+    const struct dataset *data = &t->held_out;
+    struct sums sums = {0};
+    for (int64_t row = 0; row < data->rows && !t->stop_signal; agree_on_signal(t)) {
+        int64_t count = 0;
+        while (count < t->settings.batch && row < data->rows)
+            t->indices[count++] = row++;
+        if (!load_rows(t, data, count) || !model_evaluate(&t->model, &t->rows, true, &sums))
+            return false;
+    }
+    if (data->rows == 0 || t->stop_signal)
+        return true;
+    model_total(&t->model, &sums);
+    t->validated = t->position.step;
+    t->validation =
+        (struct validation){mean_of(sums.loss, sums.weight), mean_of(sums.top1, sums.count),
+                            mean_of(sums.top5, sums.count)};
+    return job_agree(t->job,
+                     log_validation(&t->log, t->validated, &t->validation, &t->job->failure));
+}
+
+static bool is_due(int64_t step, int64_t every) {
+    return every > 0 && step % every == 0;
+}
+
+static bool run_steps(struct trainer *t) {
+    const struct train_settings *s = &t->settings;
+    int64_t saved = s->resume ? t->position.step : -1;
+    for (agree_on_signal(t);
+         t->position.step < s->steps && t->log.steps < s->stop_after && !t->stop_signal;
+         agree_on_signal(t)) {
+        if (!take_step(t))
+            return false;
+        int64_t step = t->position.step;
+        if (s->checkpoint && is_due(step, s->checkpoint_every)) {
+            if (!save_checkpoint(t))
+                return false;
+            saved = step;
+        }
+        if (is_due(step, s->validate_every) && !validate(t))
+            return false;
+    }
+    if (s->checkpoint && saved != t->position.step && !save_checkpoint(t))
+        return false;
+    if (s->save_weights && !((s->checkpoint || check_weights(t)) &&
+                             model_save(&t->model, s->save_weights, NULL, false)))
+        return false;
+    return t->validated == t->position.step || validate(t);
+}
+
+bool trainer_run(struct trainer *t) {
+    size_t batch = t->settings.batch;
+    t->validated = -1;
+    t->indices = calloc(batch, sizeof *t->indices);
+    t->labels = calloc(batch, sizeof *t->labels);
+    t->rows.features = calloc(batch / t->model.replicas + 1, t->training.width * sizeof(float));
+    bool ok = job_agree(t->job, (t->indices && t->labels && t->rows.features) ||
+                                    FAIL(&t->job->failure, "out of memory for a batch")) &&
+              run_steps(t);
+    free(t->indices);
+    free(t->labels);
+    free(t->rows.features);
+    return ok;
+}

@@ -1,7 +1,5 @@
 #include "train/array.h"
 
-#include <string.h>
-
 #include <CL/cl.h>
 
 /* OpenCL has no empty buffers. */
@@ -18,26 +16,22 @@ static bool create_on_device(struct array *array, struct failure *failure) {
     cl_mem buffer = clCreateBuffer(context, CL_MEM_READ_WRITE, buffer_size(array), NULL, &error);
     array->block.tensor = host_tensor(buffer, TYPE_F32, layout->shape.ndim, layout->shape.length);
     array->block.tensor.device.device_type = kDLOpenCL;
-    if (error == CL_SUCCESS)
-        error = clEnqueueFillBuffer(array->queue, buffer, &(float){0}, sizeof(float), 0,
-                                    buffer_size(array), 0, NULL, NULL);
     return error == CL_SUCCESS ||
            FAIL(failure, "cannot allocate %zu bytes on the device (OpenCL error %d)",
                 buffer_size(array), error);
 }
 
-bool array_create(struct array *array, const shardloss_info *device, const struct shape *shape,
-                  struct failure *failure) {
+bool array_create(struct array *array, struct job *job, shardloss_context *context,
+                  const struct shape *shape) {
+    shardloss_info device = SHARDLOSS_INFO_INIT;
+    shardloss_context_info(context, &device);
     struct layout layout = {.type = TYPE_F32, .shape = *shape};
     layout_pack(&layout, false);
-    if (!device->shares_host_memory || device->kernel_shape == SHARDLOSS_SHAPE_GPU) {
-        *array = (struct array){.block.layout = layout, .queue = device->queue};
-        return create_on_device(array, failure);
-    }
-    if (!block_prepare(&array->block, &layout, shape, failure))
-        return false;
-    memset(array->block.tensor.data, 0, layout_bytes(&layout));
-    return true;
+    if (!device.shares_host_memory || device.kernel_shape == SHARDLOSS_SHAPE_GPU)
+        *array = (struct array){.block.layout = layout, .queue = device.queue};
+    return (array->queue ? create_on_device(array, &job->failure)
+                         : block_prepare(&array->block, &layout, shape, &job->failure)) &&
+           job_check(job, context, shardloss_zero(context, &array->block.tensor, NULL));
 }
 
 void array_free(struct array *array) {

@@ -2,8 +2,7 @@
 #ifndef JOBS_TRAIN_ARRAY_H
 #define JOBS_TRAIN_ARRAY_H
 
-#include <shardloss.h>
-
+#include "cli/job.h"
 #include "files/block.h"
 
 /* All zeros is an absent one. */
@@ -17,8 +16,8 @@ static inline DLTensor *array_tensor(struct array *array) {
 }
 
 /* Filled with zeros. Free it even if this fails. */
-bool array_create(struct array *array, const shardloss_info *device, const struct shape *shape,
-                  struct failure *failure);
+bool array_create(struct array *array, struct job *job, shardloss_context *context,
+                  const struct shape *shape);
 void array_free(struct array *array);
 
 /* Lends the values to the host, to read and write. Returns NULL on failure. */

@@ -43,7 +43,6 @@ bool model_create(struct model *model, struct job *job, const struct train_setti
     if (!join_grid(model))
         return false;
     shardloss_context_info(model->context, &device);
-    /* Asked for one at a time, too much memory would be granted, and the process killed later. */
     double bytes = (double)model->count * (double)width * sizeof(float);
     bool ok = bytes <= (double)device.buffer_limit ||
               REFUSE(&job->failure,
@@ -53,7 +52,7 @@ bool model_create(struct model *model, struct job *job, const struct train_setti
     for (int parameter = 0; parameter < model->parameters; parameter++) {
         struct box box = model_box(model, parameter);
         for (int role = 0; ok && role < ROLES; role++)
-            ok = array_create(&model->arrays[parameter][role], &device, &box.shape, &job->failure);
+            ok = array_create(&model->arrays[parameter][role], job, model->context, &box.shape);
     }
     return job_agree(job, ok);
 }

@@ -5,7 +5,7 @@
 #include <shardloss/training.h>
 
 #include "kernels/embedded.h"
-#include "src/training/staging.h"
+#include "src/training/reach.h"
 
 /* A launch on several threads costs about as much as this many parameters. */
 enum { WORTH_A_GROUP = 1 << 14 };

@@ -6,7 +6,7 @@
 #include <shardloss/training.h>
 
 #include "src/call.h"
-#include "src/training/staging.h"
+#include "src/training/reach.h"
 
 typedef struct sl_layer {
     /* The loss of the whole batch, which is checked but never run: its logits have only a shape. */

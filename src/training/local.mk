@@ -13,7 +13,7 @@ libshardloss_la_SOURCES += \
     src/training/linear.c \
     src/training/products.c \
     src/training/sizes.c \
-    src/training/staging.c src/training/staging.h \
+    src/training/reach.c src/training/reach.h \
     src/training/workspace.c src/training/workspace.h
 
 libshardloss_la_CPPFLAGS += $(CLBLAST_CFLAGS)

@@ -1,5 +1,6 @@
 /* The fused output layer's three products. Each worker has a range of the shard's classes, which it
  * takes a tile at a time: a tile that needs converting is used while it is still in cache. */
+#include "src/copy.h"
 #include "src/training/layer.h"
 
 typedef struct task {
@@ -264,12 +265,26 @@ static bool finish_bias_gradient(const sl_layer *layer) {
 }
 
 static bool finish_weight_gradient(const sl_layer *layer) {
+    shardloss_context *context = layer->call.context;
+    const sl_tensor *gradient = &layer->tensors[SL_WEIGHT_GRADIENT].near;
     range rest = untouched_classes(layer);
-    sl_matrix zeros = sl_matrix_rows(matrix_of(layer, SL_WEIGHT_GRADIENT), rest.first, rest.count);
-    sl_error *error = layer->call.error;
-    return sl_layer_adds(layer, SL_WEIGHT_GRADIENT) ||
-           (sl_convert(&layer->workspace->multiplier, (sl_conversion){.to = &zeros}, error) &&
-            sl_device_finish(&layer->call.context->device, error));
+    if (sl_layer_adds(layer, SL_WEIGHT_GRADIENT) || rest.count == 0)
+        return true;
+    int64_t shape[] = {rest.count, layer->features};
+    int64_t strides[] = {gradient->strides[0], gradient->strides[1]};
+    int64_t skipped = rest.first * strides[0] * gradient->element_bytes;
+    DLTensor rows = {NULL, {kDLCPU, 0}, 2, gradient->type, shape, strides, 0};
+    if (gradient->host) {
+        rows.data = gradient->host + skipped;
+    } else {
+        rows.data = gradient->memory;
+        rows.device.device_type = kDLOpenCL;
+        rows.byte_offset = gradient->offset + skipped;
+    }
+    sl_tensor zeros;
+    return sl_tensor_read(&context->device, &rows, gradient->name, &zeros, &context->error) &&
+           sl_zero(context, &zeros, &context->error) &&
+           sl_device_finish(&context->device, &context->error);
 }
 
 bool sl_end_products(sl_layer *layer) {

@@ -1,6 +1,6 @@
 /* A caller's tensor, put where the work on it is done. */
-#ifndef SL_STAGING_H
-#define SL_STAGING_H
+#ifndef SL_REACH_H
+#define SL_REACH_H
 
 #include "src/context.h"
 #include "src/tensor.h"

@@ -1,4 +1,4 @@
-#include "src/training/staging.h"
+#include "src/training/reach.h"
 
 #include "src/copy.h"
 

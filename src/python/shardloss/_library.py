@@ -121,6 +121,16 @@ class Upstream(Sized):
     )
 
 
+class Linear(Sized):
+    _fields_ = _fields(
+        (c_size_t, "size"),
+        (c_void_p, "hidden weight bias hidden_gradient weight_gradient bias_gradient"),
+        (c_int, "add"),
+        (c_void_p, "top_classes"),
+        (c_int64, "chunk_rows"),
+    )
+
+
 def _declare(name: str, result: Any, *arguments: Any) -> None:
     function = getattr(library, f"shardloss_{name}")
     function.restype, function.argtypes = result, arguments
@@ -145,4 +155,5 @@ _declare("softmax", c_int, _context, _problem, _results, _tensor)
 _declare("log_softmax", c_int, _context, _problem, _results, _tensor)
 _declare("softmax_backward", c_int, _context, _problem, _tensor, _tensor)
 _declare("log_softmax_backward", c_int, _context, _problem, _tensor, _tensor)
+_declare("linear_loss", c_int, _context, POINTER(Linear), _problem, _upstream, _results)
 _declare("topk", c_int, _context, _problem, c_int64, _tensor, _tensor)

@@ -34,6 +34,18 @@ def test_cross_entropy(world, shard, reduction, inplace):
     ref.assert_same(ours, functools.partial(F.cross_entropy, **options), X, shard)
 
 
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_linear_cross_entropy(world, shard, reduction):
+    hidden, weight = (X[:, :16] / 8).requires_grad_(), ref.logits(CLASSES, 16, seed=1) / 8
+    mine, whole = weight[shard].clone().requires_grad_(), weight.double().requires_grad_()
+    loss = sl.linear_cross_entropy(hidden, mine, Y, reduction=reduction, group=world, chunk_rows=4)
+    expected = F.cross_entropy(hidden.double() @ whole.T, Y, reduction=reduction)
+    torch.testing.assert_close(loss, expected.float())
+    of_hidden, of_weight = torch.autograd.grad(expected.sum(), (hidden, whole))
+    found = torch.autograd.grad(loss.sum(), (hidden, mine))
+    torch.testing.assert_close(found, (of_hidden, of_weight[shard].float()))
+
+
 def test_many_rows(world, rank, ranks):
     x, y = ref.logits(5000, CLASSES), ref.labels(CLASSES, 5000)
     ours = functools.partial(sl.cross_entropy, target=y, group=world)

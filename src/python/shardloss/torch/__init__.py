@@ -13,6 +13,7 @@ from ._functional import (
     topk,
     vocab_parallel_cross_entropy,
 )
+from ._linear import linear_cross_entropy
 
 __all__ = [
     "Statistics",
@@ -20,6 +21,7 @@ __all__ = [
     "entropy",
     "info",
     "kl_div",
+    "linear_cross_entropy",
     "log_probs",
     "log_softmax",
     "softmax",

@@ -8,6 +8,9 @@ C_TESTS = \
     tests/loss/refusals \
     tests/loss/large \
     tests/loss/costs \
+    tests/training/linear \
+    tests/training/faults \
+    tests/training/adamw \
     tests/context/context \
     tests/context/no_device
 RUN_BY_SCRIPTED_TESTS = \
@@ -62,6 +65,10 @@ INTERPOSE_LINKING = -static \
 tests_loss_random_SOURCES = tests/loss/random.c tests/loss/sweep.c tests/loss/sweep.h
 tests_loss_costs_SOURCES = tests/loss/costs.c $(INTERPOSE)
 tests_loss_costs_LDFLAGS = $(INTERPOSE_LINKING)
+tests_training_linear_SOURCES = tests/training/linear.c tests/training/layer.c tests/training/layer.h
+tests_training_linear_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)
+tests_training_faults_SOURCES = tests/training/faults.c tests/training/layer.c $(INTERPOSE)
+tests_training_faults_LDFLAGS = $(INTERPOSE_LINKING)
 tests_faults_failing_rank_SOURCES = tests/faults/failing_rank.c $(INTERPOSE)
 tests_faults_failing_rank_LDFLAGS = $(INTERPOSE_LINKING)
 tests_faults_silent_rank_SOURCES = tests/faults/silent_rank.c $(INTERPOSE)

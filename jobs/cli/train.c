@@ -1,5 +1,7 @@
 #include <inttypes.h>
+#include <libgen.h>
 #include <signal.h>
+#include <stdlib.h>
 
 #include "cli/commands.h"
 #include "cli/json.h"
@@ -81,6 +83,32 @@ static bool spare_inputs(const struct trainer *t, struct failure *failure) {
     return ok;
 }
 
+/* The place that a path names, whether or not a file is there yet. Empty if there is none. */
+static void resolve(const char *path, char *place) {
+    char copy[PATH_MAX], folder[PATH_MAX];
+    snprintf(copy, sizeof copy, "%s", path ? path : "");
+    if (*copy && realpath(copy, place))
+        return;
+    const char *slash = strrchr(copy, '/'), *name = slash ? path + (slash - copy) + 1 : path;
+    if (!*copy || !realpath(dirname(copy), folder) ||
+        snprintf(place, PATH_MAX, "%s/%s", folder, name) >= PATH_MAX)
+        *place = '\0';
+}
+
+static bool keep_outputs_apart(const struct trainer *t, struct failure *failure) {
+    const char *names[] = {"the checkpoint", "--metrics", "--save-weights"};
+    const char *paths[] = {t->checkpoint.path, t->settings.metrics, t->settings.save_weights};
+    char places[sizeof paths / sizeof *paths][PATH_MAX];
+    for (size_t i = 0; i < sizeof paths / sizeof *paths; i++) {
+        resolve(paths[i], places[i]);
+        for (size_t earlier = 0; *places[i] && earlier < i; earlier++)
+            if (strcmp(places[i], places[earlier]) == 0)
+                return REFUSE(failure, "%s: %s would replace %s", paths[i], names[i],
+                              names[earlier]);
+    }
+    return true;
+}
+
 static bool prepare_model(struct trainer *t) {
     const struct train_settings *s = &t->settings;
     struct model *model = &t->model;
@@ -131,7 +159,7 @@ bool train_command(struct job *job, int argc, char **argv) {
     struct failure *failure = &job->failure;
     bool ok = read_settings(&t, argc, argv) &&
               job_agree(job, open_datasets(&t, failure) && read_class_weights(&t, failure) &&
-                                 find_position(&t, failure) && spare_inputs(&t, failure)) &&
+                                 find_position(&t, failure) && spare_inputs(&t, failure) && keep_outputs_apart(&t, failure)) &&
               prepare_model(&t) &&
               job_agree_on_root(job, log_open(&t.log, job, &t.settings, t.position.step, failure));
     if (ok)

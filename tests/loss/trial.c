@@ -182,8 +182,7 @@ static void check_logarithm(const trial *t, const char *what, const tensor *got,
                     want == 0 && t->reference->row[row].ignored ? 0 : loss_bound(t->batch, want));
 }
 
-/* Returns a digest of what must be the same on all ranks, as does check_top. */
-static uint64_t check_results(const trial *t) {
+uint64_t trial_check_results(const trial *t) {
     const batch *b = t->batch;
     const reference *want = t->reference;
     const shardloss_results *got = &t->results;
@@ -263,7 +262,7 @@ void trial_run(trial *t, operation op) {
             written[1] = t->top_log_probs;
         }
         expect_only_written(written, COUNT(written));
-        common = op == TOPK ? check_top(t) : reports ? check_results(t) : 0;
+        common = op == TOPK ? check_top(t) : reports ? trial_check_results(t) : 0;
         if (emits)
             check_output(t, op);
     }

@@ -66,4 +66,8 @@ void trial_run(trial *t, operation op);
 /* Expects one refusal on all ranks, with these words (see expect_status), and no byte written. */
 void trial_refused(trial *t, operation op, const char *words);
 
+/* Compares the results with t->reference. Returns a digest of what must be the same on all ranks.
+ */
+uint64_t trial_check_results(const trial *t);
+
 #endif

@@ -98,6 +98,12 @@ bool sl_group_start(sl_group *group, int64_t count, sl_error *error) {
                   error);
 }
 
+bool sl_group_advance(sl_group *group, sl_error *error) {
+    int done = 0;
+    return !group->has_mpi ||
+           mpi_ok(group, MPI_Test(&group->request, &done, MPI_STATUS_IGNORE), error);
+}
+
 bool sl_group_wait(sl_group *group, sl_error *error) {
     if (group->ranks == 1)
         return true;

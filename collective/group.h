@@ -38,6 +38,9 @@ void sl_group_close(sl_group *group);
 bool sl_group_start(sl_group *group, int64_t count, sl_error *error);
 bool sl_group_wait(sl_group *group, sl_error *error);
 
+/* Between those two: MPI passes a message on only while it is being called. */
+bool sl_group_advance(sl_group *group, sl_error *error);
+
 /* Leaves each rank's `bytes` bytes in `all`, in rank order. */
 bool sl_group_gather(sl_group *group, const void *mine, void *all, size_t bytes, sl_error *error);
 

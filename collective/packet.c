@@ -50,7 +50,7 @@ void sl_packet_merge(sl_packet *into, sl_packet *from) {
 
 static int64_t rows_a_packet(const sl_records *records) {
     return SL_PACKET_RECORD_BYTES /
-           (record_fields(records->features) * sl_real_bytes(records->reals.wide));
+           (RECORD_FIELDS(records->features) * sl_real_bytes(records->reals.wide));
 }
 
 int64_t sl_packets_for(const sl_records *records) {

@@ -13,6 +13,7 @@
 typedef double record_number;
 #define RECORD_FUNCTION static inline __attribute__((always_inline))
 #define RECORD_UNROLLED _Pragma("GCC unroll 16")
+#define RECORD_LENGTH MOST_FIELDS
 
 /* One side of each merge already has the larger max. */
 static inline double record_exp(double x) {
@@ -69,7 +70,7 @@ RECORD_FUNCTION void sl_record_set(const sl_records *records, int64_t row, const
 static inline void sl_records_copy(const sl_records *to, int64_t to_row, const sl_records *from,
                                    int64_t from_row, int64_t rows) {
     int64_t size = sl_real_bytes(to->reals.wide);
-    for (int i = 0; i < record_fields(to->features); i++)
+    for (int i = 0; i < RECORD_FIELDS(to->features); i++)
         memcpy((char *)to->reals.data + (i * to->rows + to_row) * size,
                (char *)from->reals.data + (i * from->rows + from_row) * size, rows * size);
 }

@@ -5,12 +5,14 @@
     (TYPE == TYPE_BF16 && !HAS(FEATURE_DENSE | FEATURE_OTHER | FEATURE_ENTROPY) ? DEGREE_COARSE    \
                                                                                 : SCAN_DEGREE)
 
+#define KEPT 0 /* in place of a degree: the power comes from the scan */
+
 /* What emit needs of a row. With d = u - max and e = exp(gain * d), an output is
  *   e * (base + per_d * d + per_other * other) - per_target * q. */
 typedef struct {
     vec max, teacher_max, log_sum, active;
     vec base, per_d, per_other, per_target;
-    vec lift; /* e is computed 2^lift too large, and its factors that much too small */
+    vec lift; /* the factors of e are 2^lift too small */
 } factors;
 
 /* A row with no sum has only masked classes. */
@@ -21,7 +23,7 @@ INLINE vec sum_or_nan(vec sum) {
 /* The factors of the gradient with respect to z; see the row's terms in job.h. */
 INLINE void gradient_factors(factors *k, const record *r, const unit *u, int vector, vec inverse) {
     const vec *f = r->field;
-    real gain = number(u, NUMBER_GAIN);
+    real gain = u->numbers[NUMBER_GAIN];
     /* With no terms this is the backward of the softmax, or of the log-softmax, whose upstream
      * gradient acts as a soft target of the opposite sign. */
     vec target = -1, softmax = 0;
@@ -59,102 +61,165 @@ INLINE void gradient_factors(factors *k, const record *r, const unit *u, int vec
 INLINE factors factors_of(const record *r, const unit *u, int vector) {
     const vec *f = r->field;
     vec sum = HAS(FEATURE_FROM_OUTPUT) ? 1 : sum_or_nan(f[FIELD_SUM]), inverse = 1 / sum;
-    factors k = {f[FIELD_MAX], f[FIELD_TEACHER_MAX], 0, 1, inverse, 0, 0, 0, 0};
+    factors k = {f[FIELD_MAX], record_teacher_max(r, FEATURES), 0, 1, 1, 0, 0, 0, 0};
     if (HAS(FEATURE_EMIT_LOG_SOFTMAX))
-        k.log_sum = log(sum);
-    if (HAS(FEATURE_EMIT_OUTPUT))
-        return k;
-    gradient_factors(&k, r, u, vector, inverse);
-    real chain = number(u, NUMBER_CHAIN);
+        k.log_sum = tame(log(sum));
+    if (!HAS(FEATURE_EMIT_OUTPUT))
+        gradient_factors(&k, r, u, vector, inverse);
+    real chain = HAS(FEATURE_EMIT_OUTPUT) ? 1 : u->numbers[NUMBER_CHAIN];
     vec scale = inverse * chain;
     k.per_target *= chain;
-    /* Under a large loss scale, a probability that underflows can still make a gradient. */
-    if (!HAS(FEATURE_FROM_SOFTMAX)) {
-        mask large = (fabs(k.base) + fabs(k.per_d) + fabs(k.per_other)) * scale > 16;
-        k.lift = large ? (vec)40 : (vec)0;
-        scale = large ? scale * 0x1p-40f : scale;
-        if (HAS(FEATURE_FORWARD_KL))
-            k.per_target = large ? k.per_target * 0x1p-40f : k.per_target;
+    if (keeps_powers(u)) {
+        /* They are relative to the shard's own max. Half the way at a time does not underflow. */
+        vec gap = load_table(u, u->job->maxima_at, 0, 0) - k.max;
+        vec root = record_exp(gap * (u->numbers[NUMBER_GAIN] / 2));
+        scale = scale * root * root;
     }
-    k.base *= scale;
-    k.per_d *= scale;
-    k.per_other *= scale;
+    if (LIFT) {
+        vec size = (fabs(k.base) + fabs(k.per_d) + fabs(k.per_other)) * scale;
+        k.lift = size > 16 ? (vec)LIFT : (vec)0;
+        scale = size > 16 ? scale * UNLIFT : scale;
+    }
+    k.base = tame(k.base * scale);
+    k.per_d = tame(k.per_d * scale);
+    k.per_other = tame(k.per_other * scale);
+    k.per_target = tame(k.per_target);
     return k;
+}
+
+/* sum + factor * power, where power is 2^t. A factor that is the same all along a row goes into the
+ * polynomial's coefficients, which saves a product. */
+INLINE vec add_term(vec sum, vec factor, vec power, exponent t, int degree) {
+    bool folds =
+        degree != KEPT && !ACROSS &&
+        !HAS(FEATURE_FROM_SOFTMAX | FEATURE_ENTROPY | FEATURE_REVERSE_KL | FEATURE_PRODUCT);
+    /* Kept powers are all lifted, whether or not the factors are. */
+    if (degree == KEPT && LIFT)
+        return factor * power * (t.lift == 0 ? (vec)UNLIFT : (vec)1) + sum;
+    return folds ? add_power(sum, factor, t, degree) : factor * power + sum;
 }
 
 /* `label` is subtracted from the gradient: it is 0 but at a label's class. */
 INLINE vec emit_vector(const factors *k, const unit *u, elements e, vec label, int degree) {
-    real gain = HAS(FEATURE_FROM_OUTPUT) ? 1 : number(u, NUMBER_GAIN);
+    real gain = HAS(FEATURE_FROM_OUTPUT) ? 1 : u->numbers[NUMBER_GAIN];
     vec slope, value = transformed(u, e.logit, &slope);
     vec d = HAS(FEATURE_FROM_OUTPUT) ? value : value - k->max;
     if (HAS(FEATURE_EMIT_LOG_SOFTMAX))
         return d * gain - k->log_sum;
-    vec power = HAS(FEATURE_FROM_SOFTMAX) ? value : power_of_two(d * (gain * LOG2_E) + k->lift, degree);
-    vec out = power * k->base;
+    exponent t = {d, gain * LOG2_E, k->lift};
+    vec other = e.other, factor = k->base, out = NOTHING;
+    vec power = HAS(FEATURE_FROM_SOFTMAX) ? value : degree == KEPT ? e.power : power_of(t, degree);
     if (HAS(FEATURE_EMIT_SOFTMAX))
-        return out;
-    vec other = e.other;
+        return add_term(out, factor, power, t, degree);
     if (HAS(FEATURE_TEACHER))
-        other = (other - k->teacher_max) * number(u, NUMBER_TEACHER_GAIN);
+        other = (other - k->teacher_max) * u->numbers[NUMBER_TEACHER_GAIN];
     if (HAS(FEATURE_DENSE))
-        out = power * k->base - k->per_target * dense_target(u, e);
+        out = -k->per_target * dense_target(u, e);
     if (HAS(FEATURE_FORWARD_KL))
-        out -= k->per_target * power_of_two(other * LOG2_E + k->lift, degree);
-    if (HAS(FEATURE_ENTROPY | FEATURE_REVERSE_KL | FEATURE_PRODUCT)) {
-        vec rest = HAS(FEATURE_ENTROPY | FEATURE_REVERSE_KL) ? k->per_d * d : -(real)0;
-        if (HAS(FEATURE_REVERSE_KL | FEATURE_PRODUCT))
-            rest += k->per_other * other;
-        out = add_weighted(out, power, rest);
-    }
+        out = -k->per_target * power_of((exponent){other, LOG2_E, LIFT}, SCAN_DEGREE) * UNLIFT;
+    if (HAS(FEATURE_ENTROPY | FEATURE_REVERSE_KL))
+        factor += k->per_d * unmasked(u, d);
+    if (HAS(FEATURE_REVERSE_KL | FEATURE_PRODUCT))
+        factor += k->per_other * (power == 0 ? 0 : other);
+    out = add_term(out, factor, power, t, degree);
     out -= label;
     if (HAS(FEATURE_SOFTCAP))
         out *= slope;
     return ACROSS && HAS(FEATURE_TERMS) ? (k->active != 0 ? out : 0) : out;
 }
 
-/* `count` vectors, all loaded before any is stored, since the output may be an input. */
-INLINE void emit_block(const factors *k, const unit *u, int vector, long class, long end, int count,
-                       bool packed, bool stream, bool zeros) {
-    elements block[UNROLL];
-    UNROLLED for (int i = 0; i < UNROLL; i++) {
-        if (i < count && !zeros)
-            block[i] = load_elements(u, spot_at(u, vector, class + i * STEP, end, packed));
+/* A panel's vectors already keep enough loads in flight. */
+#define EMIT_BATCH (PANEL > 1 ? 1 : UNROLL)
+
+/* Classes. Far enough for memory's latency; across rows, each class brings a panel. */
+#define EMIT_AHEAD (ACROSS ? 4 : 2048)
+
+/* What is written: zeros, or outputs whose powers are loaded or computed. */
+typedef enum { ZEROS, FROM_POWERS, FROM_LOGITS } source;
+
+/* Packed vectors, all loaded before any is stored, since the output may be an input. */
+INLINE void emit_batch(const factors *k, const unit *u, int vector, long class, source from,
+                       bool stream) {
+    elements batch[EMIT_BATCH];
+    UNROLLED for (int i = 0; i < EMIT_BATCH; i++) {
+        if (from != ZEROS)
+            batch[i] = load_for_emit(u, spot_at(u, vector, class + i * STEP, 0, true),
+                                     from == FROM_POWERS);
     }
-    UNROLLED for (int i = 0; i < UNROLL; i++) {
-        if (i >= count)
-            continue;
-        spot s = spot_at(u, vector, class + i * STEP, end, packed);
-        vec out = zeros ? 0 : emit_vector(k, u, block[i], 0, EMIT_DEGREE);
-        if (packed)
-            store_packed(address_of(u, VIEW_OUTPUT, s), TYPE, out, stream);
-        else
-            store_lanes(address_of(u, VIEW_OUTPUT, s), TYPE, lane_stride(u, VIEW_OUTPUT), s.lanes, out);
-        if (packed && !zeros && !ACROSS && i * LANES * bytes_of(TYPE) % 64 == 0)
-            PREFETCH(address_of(u, VIEW_LOGITS, s) +
-                     u->job->rows_ahead * u->job->views[VIEW_LOGITS].row_strides[0] * bytes_of(TYPE));
+    UNROLLED for (int i = 0; i < EMIT_BATCH; i++) {
+        spot s = spot_at(u, vector, class + i * STEP, 0, true);
+        vec out = from == ZEROS
+                      ? 0
+                      : emit_vector(k, u, batch[i], 0, from == FROM_POWERS ? KEPT : EMIT_DEGREE);
+        /* A NaN comes from the factors, which are tame, or from an input. */
+        bool wild = HAS(FEATURE_OTHER) && OTHER_TYPE != TYPE_BF16;
+        store_packed(address_of(u, VIEW_OUTPUT, s), TYPE, wild ? tame(out) : out, stream);
+        if (from != ZEROS)
+            prefetch_inputs(u, s, i, 0, EMIT_AHEAD);
     }
 }
 
-/* The classes [begin, end), or zeros there. Stores start at a vector boundary of the output. */
-INLINE void emit_classes(const factors *k, const unit *u, long begin, long end, bool zeros) {
-    long head = ACROSS ? 0 : misalignment(u, VIEW_OUTPUT, begin);
-    bool packed = is_packed(u, VIEW_OUTPUT, begin + head) && (zeros || inputs_packed(u, begin + head));
-    bool stream = u->job->stream && misalignment(u, VIEW_OUTPUT, begin + head) == 0;
-    if (head && u->member == 0)
-        emit_block(k, u, 0, begin, min(end, begin + head), 1, false, false, zeros);
-    long class = begin + head + u->member * SPAN;
-    int whole = !packed ? 0 : ACROSS ? min(PANEL, u->rows / LANES) : 1;
-    if (!ACROSS && packed)
-        for (; class + BLOCK - STEP + SPAN <= end; class += BLOCK)
-            emit_block(k, u, 0, class, end, UNROLL, true, stream, zeros);
-    for (; class < end; class += STEP) {
-        int v = 0;
-        if (class + SPAN <= end)
-            for (; v < whole; v++)
-                emit_block(&k[PANEL == 1 ? 0 : v], u, v, class, end, 1, true, stream, zeros);
-        for (; v < vectors_of(u); v++)
-            emit_block(&k[PANEL == 1 ? 0 : v], u, v, class, end, 1, false, false, zeros);
+/* One vector that need not be whole, contiguous or aligned. */
+OUTLINED void emit_ragged(const factors *restrict k, const unit *restrict u, int vector, long class,
+                          long end, source from) {
+    spot s = spot_at(u, vector, class, end, false);
+    vec out = 0;
+    if (from != ZEROS) {
+        bool kept = CAN_KEEP_POWERS && from == FROM_POWERS;
+        elements e = load_for_emit(u, s, kept);
+        out = kept ? emit_vector(k, u, e, 0, KEPT) : emit_vector(k, u, e, 0, EMIT_DEGREE);
     }
+    store_lanes(address_of(u, VIEW_OUTPUT, s), TYPE, lane_stride(u, VIEW_OUTPUT), s.lanes,
+                tame(out));
+}
+
+INLINE void emit_batches(const factors *k, const unit *u, long class, long batches, source from,
+                         bool stream) {
+    ROLLED for (; batches > 0; batches--, class += EMIT_BATCH * STEP) {
+        ROLLED for (int v = 0; v < whole_vectors_of(u); v++) {
+            emit_batch(&k[PANEL == 1 ? 0 : v], u, v, class, from, stream);
+        }
+    }
+}
+
+/* Only the loop that the arithmetic bounds is worth a copy without the branch at each store. */
+OUTLINED void emit_packed(const factors *restrict given, const unit *restrict u, long class,
+                          long batches, source from, bool stream) {
+    factors row = {per_row(given->max),       per_row(given->teacher_max),
+                   per_row(given->log_sum),   given->active,
+                   per_row(given->base),      per_row(given->per_d),
+                   per_row(given->per_other), per_row(given->per_target),
+                   per_row(given->lift)};
+    const factors *k = ACROSS ? given : &row;
+    if (from == ZEROS)
+        emit_batches(k, u, class, batches, ZEROS, stream);
+    else if (CAN_KEEP_POWERS && from == FROM_POWERS)
+        emit_batches(k, u, class, batches, FROM_POWERS, stream);
+    else if (CAN_STREAM && stream)
+        emit_batches(k, u, class, batches, FROM_LOGITS, true);
+    else
+        emit_batches(k, u, class, batches, FROM_LOGITS, false);
+}
+
+/* The classes [begin, end), or zeros there. */
+INLINE void emit_classes(const factors *k, const unit *u, long begin, long end, bool zeros) {
+    source from = zeros ? ZEROS : keeps_powers(u) ? FROM_POWERS : FROM_LOGITS;
+    bool stream = CAN_STREAM && u->job->stream >= (zeros ? STREAM_ZEROS : STREAM_ALL);
+    /* A CPU gains from aligned stores too, but not on a short row. */
+    bool aligns = !ACROSS && (GPU_SHAPE || stream || end - begin >= 128 * LANES);
+    long head = aligns ? min(end - begin, (long)misalignment(u, VIEW_OUTPUT, begin)) : 0;
+    if (head && u->member == 0)
+        emit_ragged(k, u, 0, begin, begin + head, from);
+    begin += head;
+    bool packed = is_packed(u, VIEW_OUTPUT, begin) && (zeros || inputs_packed(u, begin));
+    long class = begin + u->member * SPAN;
+    long batches = packed ? max(0L, end - class + STEP - SPAN) / (EMIT_BATCH * STEP) : 0;
+    emit_packed(k, u, class, batches, from, stream && misalignment(u, VIEW_OUTPUT, begin) == 0);
+    long rest = class + batches * EMIT_BATCH * STEP;
+    int whole = whole_vectors_of(u);
+    for (class = whole < vectors_of(u) ? class : rest; class < end; class += STEP)
+        for (int v = class < rest ? whole : 0; v < vectors_of(u); v++)
+            emit_ragged(&k[PANEL == 1 ? 0 : v], u, v, class, end, from);
 }
 
 /* The gradient at the labels is computed before the logits are overwritten, and stored after. */
@@ -163,13 +228,16 @@ INLINE void compute_labels(const factors *k, const unit *u, int vector) {
         entries e = entries_at(u, vector, entry);
         elements found;
         vec owned;
-        if (!gather_entries(u, e, &found, &owned))
+        if (!gather_entries(u, e, keeps_powers(u), &found, &owned))
             continue;
-        vec label = load_entries(u, e, ENTRY_COEFFICIENT) * number(u, NUMBER_CHAIN);
-        stored out = narrow(emit_vector(k, u, found, label, DEGREE_FULL), REAL_TYPE);
+        vec label = load_entries(u, e, ENTRY_COEFFICIENT) * u->numbers[NUMBER_CHAIN];
+        stored out = narrow(keeps_powers(u) ? emit_vector(k, u, found, label, KEPT)
+                                            : emit_vector(k, u, found, label, DEGREE_FULL),
+                            REAL_TYPE);
         EACH_LANE(lane, e.lanes) {
             if (entry_class(u, e, lane) >= 0)
-                write_lane(&out, lane, entry_numbers(u, e, ENTRY_OUTPUT), lane * e.stride, REAL_TYPE);
+                write_lane(&out, lane, entry_numbers(u, e, ENTRY_OUTPUT), lane * e.stride,
+                           REAL_TYPE);
         }
     }
 }
@@ -180,8 +248,9 @@ INLINE void store_labels(const unit *u, int vector) {
         stored values = {0, 0, 0};
         EACH_LANE(lane, e.lanes) {
             if (entry_class(u, e, lane) >= 0)
-                read_lane(&values, lane, entry_numbers(u, e, ENTRY_OUTPUT), lane * e.stride, REAL_TYPE);
+                read_lane(&values, lane, entry_numbers(u, e, ENTRY_OUTPUT), lane * e.stride,
+                          REAL_TYPE);
         }
-        scatter_entries(u, e, widen(values, REAL_TYPE));
+        scatter_entries(u, e, tame(widen(values, REAL_TYPE)));
     }
 }

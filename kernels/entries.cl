@@ -23,20 +23,21 @@ INLINE vec load_entries(const unit *u, entries e, int which) {
 
 /* A lane's class, or -1 if that is not in this unit. */
 INLINE long entry_class(const unit *u, entries e, int lane) {
-    long class = ((global const long *)(u->workspace + u->job->classes_at))[e.first + lane * e.stride];
+    long class =
+        ((global const long *)(u->workspace + u->job->classes_at))[e.first + lane * e.stride];
     return class >= u->begin && class < u->end ? class : -1;
 }
 
 INLINE long entry_index(const unit *u, entries e, int lane, long class, int view) {
-    const job_view *v = &u->job->views[view];
-    return class * v->class_stride + (ACROSS ? (e.vector * LANES + lane) * v->row_strides[0] : 0);
+    return class * u->class_stride[view] +
+           (ACROSS ? (e.vector * LANES + lane) * u->row_stride[view] : 0);
 }
 
 /* The elements at the entries' classes. Returns whether any is in this unit; `owned` has 1 in the
  * lanes that are. */
-INLINE bool gather_entries(const unit *u, entries e, elements *found, vec *owned) {
+INLINE bool gather_entries(const unit *u, entries e, bool kept, elements *found, vec *owned) {
     stored logit = {0, 0, 0}, other = {0, 0, 0};
-    vec weight = 1, flags = 0;
+    vec weight = 1, power = 0, flags = 0;
     bool some = false;
     EACH_LANE(lane, e.lanes) {
         long class = entry_class(u, e, lane);
@@ -44,17 +45,21 @@ INLINE bool gather_entries(const unit *u, entries e, elements *found, vec *owned
             continue;
         some = true;
         ((real *)&flags)[lane] = 1;
-        read_lane(&logit, lane, u->at[VIEW_LOGITS], entry_index(u, e, lane, class, VIEW_LOGITS), TYPE);
+        read_lane(&logit, lane, u->at[VIEW_LOGITS], entry_index(u, e, lane, class, VIEW_LOGITS),
+                  TYPE);
         if (HAS(FEATURE_OTHER))
             read_lane(&other, lane, u->at[VIEW_OTHER], entry_index(u, e, lane, class, VIEW_OTHER),
                       OTHER_TYPE);
         if (HAS(FEATURE_CLASS_WEIGHTS))
             ((real *)&weight)[lane] = u->class_weights[class];
+        if (kept)
+            ((real *)&power)[lane] = u->powers[class];
     }
     found->logit = widen(logit, TYPE);
     found->other = widen(other, OTHER_TYPE);
-    found->weight = weight;
-    *owned = flags;
+    found->weight = in_lane_order(weight);
+    found->power = in_lane_order(power);
+    *owned = in_lane_order(flags);
     return some;
 }
 
@@ -63,6 +68,7 @@ INLINE void scatter_entries(const unit *u, entries e, vec values) {
     EACH_LANE(lane, e.lanes) {
         long class = entry_class(u, e, lane);
         if (class >= 0)
-            write_lane(&s, lane, u->at[VIEW_OUTPUT], entry_index(u, e, lane, class, VIEW_OUTPUT), TYPE);
+            write_lane(&s, lane, u->at[VIEW_OUTPUT], entry_index(u, e, lane, class, VIEW_OUTPUT),
+                       TYPE);
     }
 }

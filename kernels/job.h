@@ -46,8 +46,19 @@ enum { PHASE_SCAN = 1, PHASE_KEEP = 2, PHASE_EMIT = 4 };
  * less each entry's coefficient at its class. */
 enum { TERM_ACTIVE, TERM_SOFTMAX, TERM_LSE, TERM_TARGET, TERM_ENTROPY, TERMS };
 
+/* Along rows, the cpu shape can compute each exponential once. Scan then finds the max of the
+ * shard's whole row first, and keeps the powers below it for emit: in place of the logits, or for
+ * each row of the tile. Failing both, the workspace has a row for each thread, which emit fills
+ * again. The bits are the same in all three. */
+enum { POWERS_NOT_KEPT, POWERS_IN_PLACE, POWERS_BY_ROW, POWERS_BY_THREAD };
+#define FEATURE_EMIT_READS_LOGITS (FEATURE_ENTROPY | FEATURE_REVERSE_KL | FEATURE_SOFTCAP)
+#define FEATURE_WITHOUT_POWERS (FEATURE_FROM_OUTPUT | FEATURE_EMIT_LOG_SOFTMAX)
+
 /* An entry is one of a row's distinct labels. Its class, within the shard, is kept apart. */
 enum { ENTRY_WEIGHT, ENTRY_COEFFICIENT, ENTRY_OUTPUT, ENTRY_NUMBERS };
+
+/* An output that is too large for the cache is streamed, unless it was just read. */
+enum { STREAM_NOTHING, STREAM_ZEROS, STREAM_ALL };
 
 enum { VIEW_LOGITS, VIEW_OTHER, VIEW_OUTPUT, VIEWS };
 
@@ -58,6 +69,7 @@ enum {
     NUMBER_CAP_SCALE, /* u = tanh(cap_scale * x) */
     NUMBER_UNIFORM,   /* q = class weight * (uniform + soft * soft target) */
     NUMBER_SOFT,
+    NUMBER_NEGLIGIBLE, /* a d whose exponential is 0 */
     NUMBERS
 };
 
@@ -81,13 +93,13 @@ typedef struct {
     job_int start;           /* the shard's first class */
     job_int count, width;    /* its classes, without and with padding */
     job_int parts, part_length;
-    job_int stored_parts; /* records a row in the workspace */
-    job_int entries;      /* a row */
-    job_int stream;       /* nonzero: the output is too large to keep in cache */
-    job_int rows_ahead;   /* emit fetches the row this far on, for the next scan; 0: none */
-    /* Byte offsets in the workspace: [row][entry] longs, [ENTRY_NUMBERS][row][entry],
-     * [TERMS][row] and [part][field][row] reals. */
-    job_int classes_at, entries_at, terms_at, records_at;
+    job_int stored_parts;         /* records a row in the workspace */
+    job_int entries;              /* a row */
+    job_int stream;               /* which stores pass the cache by */
+    job_int powers, powers_pitch; /* how they are kept, and the bytes of a row's */
+    /* Byte offsets in the workspace: [row][entry] longs; then reals: [ENTRY_NUMBERS][row][entry],
+     * [TERMS][row], [part][field][row], the shard's own [row] maxima, and the powers. */
+    job_int classes_at, entries_at, terms_at, records_at, maxima_at, powers_at;
     job_int numbers[NUMBERS]; /* each the bits of a real */
     job_int row_axes;
     job_int row_shape[MOST_ROW_AXES];

@@ -1,8 +1,9 @@
 /* A row's record, and how records merge. The kernels and the host both compile this.
  *
  * The includer defines `record_number` (a vector with one record a lane, or a double),
- * RECORD_FUNCTION, RECORD_UNROLLED and record_exp(). Below, u is a logit before the gain, which
- * makes z of it, d = u - max, and e = exp(gain * d). A prime marks the same of the teacher. */
+ * RECORD_FUNCTION, RECORD_UNROLLED, RECORD_LENGTH (the fields that a record has room for) and
+ * record_exp(). Below, u is a logit before the gain, which makes z of it, d = u - max, and
+ * e = exp(gain * d). A prime marks the same of the teacher. */
 #ifndef SL_RECORD_H
 #define SL_RECORD_H
 
@@ -27,7 +28,7 @@ enum {
 
 #define CLASS_SPLIT 1048576
 
-#define EACH_FIELD(i) RECORD_UNROLLED for (int i = 0; i < MOST_FIELDS; i++)
+#define EACH_FIELD(i) RECORD_UNROLLED for (int i = 0; i < RECORD_LENGTH; i++)
 
 RECORD_FUNCTION int record_uses(int field, int features) {
     return field <= FIELD_SUM           ? 1
@@ -40,13 +41,14 @@ RECORD_FUNCTION int record_uses(int field, int features) {
 }
 
 /* A stored record has the fields up to the last that its features use. */
-RECORD_FUNCTION int record_fields(int features) {
-    int fields = 0;
-    EACH_FIELD(i) {
-        fields = record_uses(i, features) ? i + 1 : fields;
-    }
-    return fields;
-}
+#define RECORD_FIELDS(features)                                                                    \
+    (1 + ((features)&FEATURE_ARGMAX    ? FIELD_BEST_LOW                                            \
+          : (features)&FEATURE_TEACHER ? FIELD_TEACHER_SUM                                         \
+          : (features)&FEATURE_PRODUCT ? FIELD_CROSS                                               \
+          : (features)&FEATURE_ENTROPY ? FIELD_MOMENT                                              \
+          : (features)&FEATURE_DENSE   ? FIELD_DENSE_MASS                                          \
+          : (features)&FEATURE_LABELS  ? FIELD_LABEL_MASS                                          \
+                                       : FIELD_SUM))
 
 /* Whether records with the same maxima merge by adding this field. */
 RECORD_FUNCTION int record_adds(int field) {
@@ -54,7 +56,7 @@ RECORD_FUNCTION int record_adds(int field) {
 }
 
 typedef struct {
-    record_number field[MOST_FIELDS];
+    record_number field[RECORD_LENGTH];
 } record;
 
 typedef struct {
@@ -80,11 +82,15 @@ RECORD_FUNCTION record_number larger(record_number a, record_number b) {
 RECORD_FUNCTION record record_empty(record_number lowest) {
     record empty;
     EACH_FIELD(i) {
-        empty.field[i] = 0;
+        empty.field[i] = i == FIELD_MAX || i == FIELD_TEACHER_MAX ? lowest
+                         : i == FIELD_BEST                        ? (record_number)-INFINITY
+                                                                  : (record_number)0;
     }
-    empty.field[FIELD_MAX] = empty.field[FIELD_TEACHER_MAX] = lowest;
-    empty.field[FIELD_BEST] = -INFINITY;
     return empty;
+}
+
+RECORD_FUNCTION record_number record_teacher_max(const record *r, int features) {
+    return r->field[features & FEATURE_TEACHER ? FIELD_TEACHER_MAX : FIELD_MAX];
 }
 
 /* Restates a record relative to maxima that are no smaller than its own. */
@@ -142,7 +148,8 @@ RECORD_FUNCTION void record_add(record *a, const record *b, int features) {
 /* a = a merged with b. It commutes bit for bit where the compiler fuses no multiply and add. */
 RECORD_FUNCTION void record_merge(record *a, record b, int features, record_gains gains) {
     record_number max = larger(a->field[FIELD_MAX], b.field[FIELD_MAX]);
-    record_number teacher_max = larger(a->field[FIELD_TEACHER_MAX], b.field[FIELD_TEACHER_MAX]);
+    record_number teacher_max =
+        larger(record_teacher_max(a, features), record_teacher_max(&b, features));
     record_rebase(a, features, gains, max, teacher_max);
     record_rebase(&b, features, gains, max, teacher_max);
     record_add(a, &b, features);

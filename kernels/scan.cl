@@ -1,10 +1,31 @@
-/* Scan: one read of a unit, leaving a record for each of its rows. */
+/* Scan: one read of a unit from memory, leaving a record for each of its rows. */
 
 #define SCAN_DEGREE (bytes_of(TYPE) == 2 ? DEGREE_FINE : DEGREE_FULL)
+
+/* A block is read twice, from registers or the nearest cache: for its max, then for its sums. A
+ * longer one looks for a new max less often. This is its length in batches of UNROLL vectors. */
+#define BLOCK_BATCHES (GPU_SHAPE || ACROSS ? 1 : 128 / UNROLL)
+#define BLOCK (BLOCK_BATCHES * BATCH)
 
 /* Sums are kept in three levels, so that none has many terms: a block, a stretch of this many
  * blocks, and a part, whose length the host bounds. */
 #define STRETCH_BLOCKS 64
+
+/* `count` batches from `class`. A batch that is not packed is a single vector. */
+typedef struct {
+    int vector, count;
+    long class, end;
+    bool packed;
+} block;
+
+#define EACH_BATCH(b, first)                                                                       \
+    ROLLED for (long first = (b).class, left = (b).count; left > 0;                                \
+                left--, first += (b).packed ? BATCH : STEP)
+#define EACH_OF_BATCH(b, i) UNROLLED for (int i = 0; i < UNROLL; i++) if (i == 0 || (b).packed)
+
+INLINE spot block_spot(const unit *u, block b, long class) {
+    return spot_at(u, b.vector, class, b.end, b.packed);
+}
 
 /* Along a row, every lane holds the row's max, and the lanes' sums are added at the end. */
 INLINE vec row_max(vec v) {
@@ -15,127 +36,195 @@ INLINE vec row_sum(vec v) {
     return ACROSS ? v : lanes_sum(v);
 }
 
-INLINE void note_best(record *r, const unit *u, const elements *block, vec top, long class) {
-    record found;
-    vec best = row_max(larger(top, -INFINITY)), earliest = -BLOCK;
-    UNROLLED for (int i = 0; i < UNROLL; i++) {
-        vec offset = (real)(i * STEP) + (ACROSS ? 0 : lane_numbers());
-        earliest = block[i].logit == best ? larger(-offset, earliest) : earliest;
+INLINE vec block_top(const unit *u, block b, int view) {
+    vec tops[2] = {-INFINITY, -INFINITY}; /* two chains hide the comparison's latency */
+    EACH_BATCH(b, first) {
+        EACH_OF_BATCH(b, i) {
+            vec value = load_view(u, view, block_spot(u, b, first + i * STEP), -INFINITY);
+            tops[i % 2] = larger(value, tops[i % 2]);
+        }
     }
-    class += u->job->start;
+    return larger(tops[0], tops[1]);
+}
+
+INLINE void note_best(record *r, const unit *u, block b, vec best) {
+    record found;
+    vec earliest = -BLOCK, offset = ACROSS ? 0 : -lane_numbers();
+    EACH_BATCH(b, first) {
+        EACH_OF_BATCH(b, i) {
+            vec logit = load_view(u, VIEW_LOGITS, block_spot(u, b, first + i * STEP), -INFINITY);
+            earliest = larger(logit == best ? offset : -BLOCK, earliest);
+            offset -= STEP;
+        }
+    }
+    long class = b.class + u->job->start;
     found.field[FIELD_BEST] = best;
     found.field[FIELD_BEST_HIGH] = (real)(class / CLASS_SPLIT);
     found.field[FIELD_BEST_LOW] = (real)(class % CLASS_SPLIT) - row_max(earliest);
     record_keep_best(r, &found);
 }
 
-/* Adds one vector to `sums`, relative to the maxima in `r`. `value` is the transformed logit. */
-INLINE void scan_vector(record *sums, const record *r, const unit *u, elements e, vec value,
-                        bool packed) {
+/* Raises the record's maxima to the block's. */
+INLINE void scan_tops(record *r, const unit *u, block b) {
+    vec raw_top = block_top(u, b, VIEW_LOGITS), slope, top = transformed(u, raw_top, &slope);
+    vec max = r->field[FIELD_MAX], teacher_max = record_teacher_max(r, FEATURES);
+    vec teacher_top = HAS(FEATURE_TEACHER) ? block_top(u, b, VIEW_OTHER) : teacher_max;
+    if (any_above(top, max) || (HAS(FEATURE_TEACHER) && any_above(teacher_top, teacher_max)))
+        record_rebase(r, FEATURES, gains_of(u), row_max(larger(top, max)),
+                      row_max(larger(teacher_top, teacher_max)));
+    if (HAS(FEATURE_ARGMAX) && any_above(raw_top, r->field[FIELD_BEST]))
+        note_best(r, u, b, row_max(raw_top));
+}
+
+/* Adds one vector to `sums`, relative to the maxima in `r`. */
+INLINE void scan_vector(record *sums, const record *r, const unit *u, spot s, bool keeps) {
+    elements e = load_elements(u, s);
     vec *f = sums->field;
-    real gain = number(u, NUMBER_GAIN), teacher_gain = number(u, NUMBER_TEACHER_GAIN);
-    vec d = value - r->field[FIELD_MAX];
+    real gain = u->numbers[NUMBER_GAIN], teacher_gain = u->numbers[NUMBER_TEACHER_GAIN];
+    vec slope, value = transformed(u, e.logit, &slope), d = value - per_row(r->field[FIELD_MAX]);
+    exponent t = {d, gain * LOG2_E, keeps ? LIFT : 0};
     /* Of a log-softmax, only the target's mass is needed. */
-    vec power = HAS(FEATURE_FROM_OUTPUT) ? value : power_of_two(d * (gain * LOG2_E), SCAN_DEGREE);
-    f[FIELD_SUM] += power;
+    vec power = HAS(FEATURE_FROM_OUTPUT) ? value : power_of(t, SCAN_DEGREE);
+    if (keeps)
+        keep_power(u, s, power);
+    /* Where nothing else needs the power, its last product and this sum are one instruction. */
+    if (keeps || HAS(FEATURE_FROM_OUTPUT | FEATURE_ENTROPY | FEATURE_PRODUCT | FEATURE_REVERSE_KL))
+        f[FIELD_SUM] += power;
+    else
+        f[FIELD_SUM] = add_power(f[FIELD_SUM], 1, t, SCAN_DEGREE);
     if (HAS(FEATURE_DENSE)) {
         vec q = dense_target(u, e);
-        bool positive = packed && !HAS(FEATURE_SOFT_TARGETS | FEATURE_CLASS_WEIGHTS);
+        bool positive = s.packed && !HAS(FEATURE_SOFT_TARGETS | FEATURE_CLASS_WEIGHTS);
         f[FIELD_DENSE] = positive ? f[FIELD_DENSE] + q * d : add_weighted(f[FIELD_DENSE], q, d);
         f[FIELD_DENSE_MASS] += q;
     }
     if (HAS(FEATURE_ENTROPY))
-        f[FIELD_MOMENT] = add_weighted(f[FIELD_MOMENT], power, d);
+        f[FIELD_MOMENT] += power * unmasked(u, d);
     if (HAS(FEATURE_PRODUCT))
         f[FIELD_CROSS] += power * e.other;
     if (HAS(FEATURE_TEACHER)) {
-        vec taught = (e.other - r->field[FIELD_TEACHER_MAX]) * teacher_gain;
-        vec teacher_power = power_of_two(taught * LOG2_E, DEGREE_FULL), gap = taught - d * gain;
+        vec taught = (e.other - per_row(r->field[FIELD_TEACHER_MAX])) * teacher_gain;
+        vec teacher_power = power_of(natural(taught, 1), DEGREE_FULL), gap = taught - d * gain;
         f[FIELD_TEACHER_SUM] += teacher_power;
         f[FIELD_CROSS] = HAS(FEATURE_FORWARD_KL) ? add_weighted(f[FIELD_CROSS], teacher_power, gap)
                                                  : add_weighted(f[FIELD_CROSS], power, -gap);
     }
 }
 
-/* UNROLL vectors, loaded together. A new max is rare, so it is a branch. */
-INLINE void scan_block(record *r, const unit *u, int vector, long class, long end, bool packed) {
-    elements block[UNROLL];
-    vec values[UNROLL], slope, top, raw_top, teacher_top;
-    UNROLLED for (int i = 0; i < UNROLL; i++) {
-        block[i] = load_elements(u, spot_at(u, vector, class + i * STEP, end, packed));
-        values[i] = transformed(u, block[i].logit, &slope);
-        top = i ? larger(values[i], top) : values[i];
-        raw_top = i ? larger(block[i].logit, raw_top) : block[i].logit;
-        teacher_top = i ? larger(block[i].other, teacher_top) : block[i].other;
-    }
-    vec max = r->field[FIELD_MAX], teacher_max = r->field[FIELD_TEACHER_MAX];
-    if (!HAS(FEATURE_FROM_OUTPUT) &&
-        (any_above(top, max) || (HAS(FEATURE_TEACHER) && any_above(teacher_top, teacher_max))))
-        record_rebase(r, FEATURES, gains_of(u), row_max(larger(top, max)),
-                      row_max(larger(teacher_top, teacher_max)));
-    if (HAS(FEATURE_ARGMAX) && any_above(raw_top, r->field[FIELD_BEST]))
-        note_best(r, u, block, raw_top, class);
+INLINE void scan_sums(record *r, const unit *u, block b, bool keeps) {
     record sums = record_empty(0);
-    UNROLLED for (int i = 0; i < UNROLL; i++) {
-        scan_vector(&sums, r, u, block[i], values[i], packed);
+    EACH_BATCH(b, first) {
+        EACH_OF_BATCH(b, i) {
+            spot s = block_spot(u, b, first + i * STEP);
+            scan_vector(&sums, r, u, s, keeps);
+
+            /* What is searched for a max next. */
+            prefetch_inputs(u, s, i, keeps ? 1 : 0, keeps ? 0 : BLOCK);
+        }
+    }
+    EACH_FIELD(i) {
+        if (keeps &&
+            (i == FIELD_SUM || i == FIELD_MOMENT || (i == FIELD_CROSS && !HAS(FEATURE_FORWARD_KL))))
+            sums.field[i] *= UNLIFT;
     }
     record_add(r, &sums, FEATURES & ~FEATURE_LABELS);
 }
 
-/* Adds the classes [begin, end) to `totals`. `packed` says that whole vectors are. */
-INLINE void scan_stretch(record *totals, const unit *u, long begin, long end, bool packed) {
-    record records[PANEL];
-    for (int v = 0; v < vectors_of(u); v++) {
-        records[v] = totals[v];
-        EACH_FIELD(i) {
-            records[v].field[i] = record_adds(i) ? 0 : totals[v].field[i];
-        }
-    }
-    long class = begin + u->member * SPAN;
-    if (!ACROSS && packed)
-        for (; class + BLOCK - STEP + SPAN <= end; class += BLOCK)
-            scan_block(&records[0], u, 0, class, end, true);
-    for (; class < end; class += BLOCK) {
-        int v = 0;
-        if (ACROSS && packed && class + BLOCK <= end)
-            for (; v < min(PANEL, u->rows / LANES); v++)
-                scan_block(&records[PANEL == 1 ? 0 : v], u, v, class, end, true);
-        for (; v < vectors_of(u); v++)
-            scan_block(&records[PANEL == 1 ? 0 : v], u, v, class, end, false);
-    }
-    for (int v = 0; v < vectors_of(u); v++)
-        record_merge(&totals[v], records[v], FEATURES, gains_of(u));
+/* Powers can be kept only when the row's max is known, so in a pass of their own. */
+typedef enum { TOPS_AND_SUMS, TOPS, SUMS_AND_POWERS } pass;
+
+INLINE void scan_block(record *r, const unit *u, block b, pass p) {
+    p = CAN_KEEP_POWERS ? p : TOPS_AND_SUMS;
+    if (p != SUMS_AND_POWERS && !HAS(FEATURE_FROM_OUTPUT))
+        scan_tops(r, u, b);
+    if (p != TOPS && !b.packed)
+        scan_sums(r, u, b, p == SUMS_AND_POWERS);
+    else if (p == SUMS_AND_POWERS)
+        scan_sums(r, u, b, true);
+    else if (p == TOPS_AND_SUMS)
+        scan_sums(r, u, b, false);
 }
 
-/* Leaves each member's records in `totals`, which start empty. */
-INLINE void scan_classes(record *totals, const unit *u, long end) {
+/* The two forms of a block. Each is compiled once. */
+OUTLINED void scan_packed(record *restrict r, const unit *restrict u, int vector, long class,
+                          int batches, pass p) {
+    scan_block(r, u, (block){vector, BLOCK_BATCHES == 1 ? 1 : batches, class, 0, true}, p);
+}
+
+OUTLINED void scan_ragged(record *restrict r, const unit *restrict u, int vector, long class,
+                          long end, pass p) {
+    int vectors = min((end - class + STEP - 1) / STEP, (long)BLOCK_BATCHES * UNROLL);
+    scan_block(r, u, (block){vector, vectors, class, end, false}, p);
+}
+
+/* Adds the classes [begin, end) to `records`. `packed` says that whole vectors are. */
+INLINE void scan_stretch(record *records, const unit *u, long begin, long end, bool packed,
+                         pass p) {
+    for (long class = begin + u->member * SPAN; class < end;) {
+        int batches = packed ? min((end - class + STEP - SPAN) / BATCH, (long)BLOCK_BATCHES) : 0;
+        int v = 0;
+        for (; batches > 0 && v < whole_vectors_of(u); v++)
+            scan_packed(&records[PANEL == 1 ? 0 : v], u, v, class, batches, p);
+        for (; v < vectors_of(u); v++)
+            scan_ragged(&records[PANEL == 1 ? 0 : v], u, v, class, end, p);
+        class += batches > 0 ? batches * BATCH : BLOCK;
+    }
+}
+
+/* Adds the unit's classes to each member's records, which have no sums yet. */
+OUTLINED void scan_pass(record *restrict records, const unit *restrict u, pass p) {
     /* The gpu shape takes a short first stretch, up to a vector boundary. The cpu shape does not,
      * so that its sums do not depend on the address. */
     long head = GPU_SHAPE && !ACROSS ? misalignment(u, VIEW_LOGITS, u->begin) : 0;
     bool packed = inputs_packed(u, u->begin + head);
-    for (long begin = u->begin; begin < end;) {
+    for (long begin = u->begin, end = classes_end(u); begin < end;) {
         long stop = min(end, begin + (head ? head : STRETCH_BLOCKS * BLOCK));
-        scan_stretch(totals, u, begin, stop, packed && !head);
+        record earlier[PANEL];
+        for (int v = 0; begin > u->begin && v < vectors_of(u); v++) {
+            earlier[v] = records[v];
+            EACH_FIELD(i) {
+                records[v].field[i] = record_adds(i) ? 0 : earlier[v].field[i];
+            }
+        }
+        scan_stretch(records, u, begin, stop, packed && !head, p);
+        for (int v = 0; begin > u->begin && v < vectors_of(u); v++)
+            merge_records(&records[v], &earlier[v], u);
         begin = stop;
         head = 0;
-    }
-    EACH_FIELD(i) {
-        if (!ACROSS && record_adds(i))
-            totals[0].field[i] = lanes_sum(totals[0].field[i]);
     }
 }
 
 /* Adds the labels that lie in the unit, once the record has its final max. */
-INLINE void scan_labels(record *r, const unit *u, int vector) {
-    for (long entry = 0; entry < u->job->entries; entry += SPAN) {
+OUTLINED void scan_labels(record *restrict r, const unit *restrict u, int vector) {
+    for (long entry = 0; HAS(FEATURE_LABELS) && entry < u->job->entries; entry += SPAN) {
         entries e = entries_at(u, vector, entry);
         elements found;
         vec owned, slope;
-        if (!gather_entries(u, e, &found, &owned))
+        if (!gather_entries(u, e, false, &found, &owned))
             continue;
         vec weight = weighted(owned, load_entries(u, e, ENTRY_WEIGHT));
         vec d = transformed(u, found.logit, &slope) - r->field[FIELD_MAX];
         r->field[FIELD_LABEL] += row_sum(weighted(weight, d));
         r->field[FIELD_LABEL_MASS] += row_sum(weight);
     }
+}
+
+INLINE void scan_classes(record *records, const unit *u) {
+    if (keeps_powers(u)) {
+        scan_pass(records, u, TOPS);
+        store_table(u, u->job->maxima_at, 0, 0, records->field[FIELD_MAX]);
+        scan_labels(records, u, 0); /* before their logits may be overwritten */
+    }
+    scan_pass(records, u, keeps_powers(u) ? SUMS_AND_POWERS : TOPS_AND_SUMS);
+    EACH_FIELD(i) {
+        if (!ACROSS && record_adds(i) && record_uses(i, FEATURES & ~FEATURE_LABELS))
+            records->field[i] = lanes_sum(records->field[i]);
+    }
+}
+
+/* For an emit whose powers have been overwritten since the scan. */
+INLINE void restore_powers(const unit *u) {
+    record unused = record_empty(LOWEST);
+    unused.field[FIELD_MAX] = load_table(u, u->job->maxima_at, 0, 0);
+    scan_pass(&unused, u, SUMS_AND_POWERS);
 }

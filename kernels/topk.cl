@@ -35,7 +35,8 @@ INLINE vec load_logits(const unit *u, long class, long end, bool packed) {
     return load_view(u, VIEW_LOGITS, spot_at(u, 0, class, end, packed), -INFINITY);
 }
 
-/* Whether a member's block may hold a new entry. Its classes come after the heap's, so a tie loses. */
+/* Whether a member's block may hold a new entry. Its classes come after the heap's, so a tie loses.
+ */
 INLINE bool is_promising(heap h, const unit *u, long class, long end, bool packed) {
     vec top = -INFINITY;
     UNROLLED for (int i = 0; i < UNROLL; i++) {
@@ -46,7 +47,7 @@ INLINE bool is_promising(heap h, const unit *u, long class, long end, bool packe
 
 INLINE void insert_block(heap h, const unit *u, long class, long end) {
     for (int i = 0; i < UNROLL && class < end; i++, class += STEP) {
-        vec logits = load_logits(u, class, end, false);
+        vec logits = in_lane_order(load_logits(u, class, end, false));
         real least = h.values[0];
         if (!any(logits >= least))
             continue;
@@ -66,10 +67,11 @@ INLINE void select_unit(heap h, const unit *u, local int *promising) {
         h.classes[i] = NO_CLASS;
     }
     team_barrier();
-    for (long first = u->begin; first < end; first += BLOCK) {
+    for (long first = u->begin; first < end; first += BATCH) {
         long class = first + u->member * SPAN;
-        promising[u->member] = packed && first + BLOCK <= end ? is_promising(h, u, class, end, true)
-                                                              : is_promising(h, u, class, end, false);
+        promising[u->member] = packed && first + BATCH <= end
+                                   ? is_promising(h, u, class, end, true)
+                                   : is_promising(h, u, class, end, false);
         team_barrier();
         for (int member = 0; u->member == 0 && member < TEAM; member++)
             if (promising[member])
@@ -89,7 +91,7 @@ kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void
 topk(const job j, global uchar *logits, global uchar *workspace) {
     local int promising[TEAM];
     global uchar *const tensors[VIEWS] = {logits, 0, 0};
-    unit u = {&j, {0, 0, 0}, 0, workspace};
+    unit u = first_unit(&j, workspace, 0);
     EACH_UNIT(&u, tensors) {
         long first = (u.row * j.parts + u.part) * j.entries;
         heap h = {(global real *)(workspace + j.entries_at) + first,

@@ -5,19 +5,37 @@
  * shape gives it to a work-group, its team. ACROSS rows, the lanes are neighbouring rows, a unit is
  * a part of PANEL vectors of rows, and a team is one work-item. The same loops serve all four. */
 
+/* Across rows, a cpu block is one batch, which must be long enough to pay for its max. */
+#if ACROSS && !GPU_SHAPE
+#undef UNROLL
+#define UNROLL 8
+#endif
+
 #define HAS(feature) ((FEATURES & (feature)) != 0)
+#define CAN_KEEP_POWERS (!GPU_SHAPE && !ACROSS && !HAS(FEATURE_WITHOUT_POWERS))
+/* Under a large loss scale, a probability that underflows can still make a gradient. Powers that
+ * may do so are computed 2^LIFT too large. */
+#define LIFT                                                                                       \
+    ((TYPE == TYPE_F32 || TYPE == TYPE_BF16) && !HAS(FEATURE_FROM_SOFTMAX | FEATURE_EMIT_OUTPUT)   \
+         ? 40                                                                                      \
+         : 0)
+#define UNLIFT (1 / (real)(1L << LIFT))
 #define TEAM (ACROSS ? 1 : GROUP)
 #define PANEL (ACROSS && !GPU_SHAPE ? PANEL_ROWS / LANES : 1)
 #define SPAN (ACROSS ? 1 : LANES) /* classes in one vector */
 #define STEP (TEAM * SPAN)        /* classes from a member's vector to its next */
-#define BLOCK (UNROLL * STEP)
+#define BATCH (UNROLL * STEP)     /* classes whose loads are in flight together */
 
 typedef struct {
     const job *job;
-    global uchar *at[VIEWS]; /* class 0 of the first row */
-    global const real *class_weights;
     global uchar *workspace;
-    long row; /* the first, within the tile */
+    global const real *class_weights;
+    /* What the loops need of the job, where the compiler can see that no store changes it. */
+    real numbers[NUMBERS];
+    long class_stride[VIEWS], row_stride[VIEWS];
+    global uchar *at[VIEWS]; /* class 0 of the first row */
+    global real *powers;     /* of the row, if they are kept */
+    long row;                /* the first, within the tile */
     int rows;
     long part, begin, end;
     int member;
@@ -31,17 +49,32 @@ typedef struct {
     bool packed;
 } spot;
 
-INLINE real number(const unit *u, int which) {
-#if TYPE == TYPE_F64
-    return as_double(u->job->numbers[which]);
-#else
-    return as_float((int)u->job->numbers[which]);
-#endif
+INLINE unit first_unit(const job *j, global uchar *workspace, global const real *class_weights) {
+    unit u = {j, workspace, class_weights};
+    UNROLLED for (int i = 0; i < NUMBERS; i++) {
+        u.numbers[i] = JOIN(as_, REAL)((REAL_BITS)j->numbers[i]);
+    }
+    UNROLLED for (int view = 0; view < VIEWS; view++) {
+        u.class_stride[view] = j->views[view].class_stride;
+        u.row_stride[view] = j->views[view].row_strides[0];
+    }
+    u.member = TEAM > 1 ? get_local_id(0) : 0;
+    return u;
 }
 
 INLINE record_gains gains_of(const unit *u) {
-    record_gains gains = {number(u, NUMBER_GAIN), number(u, NUMBER_TEACHER_GAIN)};
+    record_gains gains = {u->numbers[NUMBER_GAIN], u->numbers[NUMBER_TEACHER_GAIN]};
     return gains;
+}
+
+OUTLINED void merge_records(record *restrict into, const record *restrict from,
+                            const unit *restrict u) {
+    record_merge(into, *from, FEATURES, gains_of(u));
+}
+
+/* Tells the compiler that along a row, a row's number is the same in every lane. */
+INLINE vec per_row(vec number) {
+    return ACROSS ? number : number.s0;
 }
 
 INLINE int type_of(int view) {
@@ -61,7 +94,7 @@ INLINE long count_units(const job *j) {
 }
 
 /* Parts vary slowest across rows, so that neighbouring work-items read neighbouring memory. */
-INLINE void place_unit(unit *u, long index, long units, global uchar *const *tensors) {
+OUTLINED void place_unit(unit *u, long index, long units, global uchar *const *tensors) {
     const job *j = u->job;
     long panels = units / j->parts;
     long first = panel_of(j, j->first_row) + (ACROSS ? index % panels : index / j->parts);
@@ -107,13 +140,21 @@ INLINE share share_of(const job *j) {
 INLINE bool next_unit(unit *u, share *s, global uchar *const *tensors) {
     if (s->next >= s->end)
         return false;
-    u->member = TEAM > 1 ? get_local_id(0) : 0;
     place_unit(u, s->next, s->units, tensors);
+    long line = u->job->powers == POWERS_BY_ROW ? u->row : get_global_id(0);
+    u->powers =
+        (global real *)(u->job->powers == POWERS_IN_PLACE
+                            ? u->at[VIEW_LOGITS]
+                            : u->workspace + u->job->powers_at + line * u->job->powers_pitch);
     s->next += s->step;
     return true;
 }
 
 #define EACH_UNIT(u, tensors) for (share s = share_of((u)->job); next_unit(u, &s, tensors);)
+
+INLINE bool keeps_powers(const unit *u) {
+    return CAN_KEEP_POWERS && u->job->powers != POWERS_NOT_KEPT;
+}
 
 INLINE void team_barrier(void) {
     if (TEAM > 1)
@@ -124,24 +165,29 @@ INLINE int vectors_of(const unit *u) {
     return PANEL == 1 ? 1 : (u->rows + LANES - 1) / LANES;
 }
 
+INLINE int whole_vectors_of(const unit *u) {
+    return ACROSS ? min(PANEL, u->rows / LANES) : 1;
+}
+
 INLINE int rows_of(const unit *u, int vector) {
     return ACROSS ? min(LANES, u->rows - vector * LANES) : 1;
 }
 
 INLINE long lane_stride(const unit *u, int view) {
-    return ACROSS ? u->job->views[view].row_strides[0] : u->job->views[view].class_stride;
+    return ACROSS ? u->row_stride[view] : u->class_stride[view];
 }
 
 INLINE spot spot_at(const unit *u, int vector, long class, long end, bool packed) {
-    int lanes = ACROSS ? (class < end ? rows_of(u, vector) : 0) : clamp(end - class, 0L, (long)LANES);
+    int lanes =
+        ACROSS ? (class < end ? rows_of(u, vector) : 0) : clamp(end - class, 0L, (long)LANES);
     spot s = {vector, class, packed ? LANES : lanes, packed};
     return s;
 }
 
 INLINE global uchar *address_of(const unit *u, int view, spot s) {
     long lane = s.packed ? 1 : lane_stride(u, view);
-    long index = ACROSS ? s.class * u->job->views[view].class_stride + s.vector * LANES * lane
-                        : s.class * lane;
+    long index =
+        ACROSS ? s.class * u->class_stride[view] + s.vector * LANES * lane : s.class * lane;
     return u->at[view] + index * bytes_of(type_of(view));
 }
 
@@ -149,7 +195,7 @@ INLINE global uchar *address_of(const unit *u, int view, spot s) {
  * is on one. */
 INLINE int misalignment(const unit *u, int view, long class) {
     size_t first = (size_t)u->at[view] / bytes_of(type_of(view));
-    return (ACROSS ? first | u->job->views[view].class_stride : -(first + class)) & (LANES - 1);
+    return (ACROSS ? first | u->class_stride[view] : -(first + class)) & (LANES - 1);
 }
 
 INLINE bool is_packed(const unit *u, int view, long class) {
@@ -157,12 +203,26 @@ INLINE bool is_packed(const unit *u, int view, long class) {
 }
 
 INLINE bool inputs_packed(const unit *u, long class) {
-    return is_packed(u, VIEW_LOGITS, class) && (!HAS(FEATURE_OTHER) || is_packed(u, VIEW_OTHER, class));
+    return is_packed(u, VIEW_LOGITS, class) &&
+           (!HAS(FEATURE_OTHER) || is_packed(u, VIEW_OTHER, class));
+}
+
+/* Whether vector `i` of a batch starts a cache line's worth of a view. */
+INLINE bool starts_line(spot s, int i, int view) {
+    return s.packed && (ACROSS || i * LANES * bytes_of(type_of(view)) % 64 == 0);
+}
+
+INLINE void prefetch_inputs(const unit *u, spot s, int i, long rows, long classes) {
+    s.class += classes;
+    UNROLLED for (int view = 0; view <= HAS(FEATURE_OTHER); view++) {
+        if (starts_line(s, i, view))
+            PREFETCH(address_of(u, view, s) + rows * u->row_stride[view] * bytes_of(type_of(view)));
+    }
 }
 
 /* What the kernel reads at one spot. Lanes past the end are masked classes of no weight. */
 typedef struct {
-    vec logit, other, weight;
+    vec logit, other, weight, power; /* the last only where it was kept */
 } elements;
 
 #define NO_LOGIT (HAS(FEATURE_FROM_SOFTMAX) ? 0 : -INFINITY)
@@ -181,28 +241,50 @@ INLINE vec load_weights(const unit *u, spot s) {
         vec weight = HAS(FEATURE_CLASS_WEIGHTS) && s.lanes ? *from : 1;
         return s.packed ? weight : first_lanes(weight, s.lanes, 0);
     }
-    return s.packed ? VECTOR(vload)(0, from)
+    return s.packed ? in_lane_order(VECTOR(vload)(0, from))
                     : load_lanes((global const uchar *)from, REAL_TYPE, 1, s.lanes, 0);
 }
 
 INLINE elements load_elements(const unit *u, spot s) {
-    elements e = {load_view(u, VIEW_LOGITS, s, NO_LOGIT), 0, load_weights(u, s)};
+    elements e = {load_view(u, VIEW_LOGITS, s, NO_LOGIT), 0, load_weights(u, s), 0};
     if (HAS(FEATURE_OTHER))
         e.other = load_view(u, VIEW_OTHER, s, NO_OTHER);
     return e;
 }
 
+INLINE elements load_for_emit(const unit *u, spot s, bool kept) {
+    elements e = load_elements(u, s);
+    global const uchar *from = (global const uchar *)(u->powers + s.class);
+    if (kept)
+        e.power =
+            s.packed ? load_packed(from, REAL_TYPE) : load_lanes(from, REAL_TYPE, 1, s.lanes, 0);
+    return e;
+}
+
+INLINE void keep_power(const unit *u, spot s, vec power) {
+    global uchar *to = (global uchar *)(u->powers + s.class);
+    if (s.packed)
+        store_packed(to, REAL_TYPE, power, false);
+    else
+        store_lanes(to, REAL_TYPE, 1, s.lanes, power);
+}
+
 /* The target's dense part. */
 INLINE vec dense_target(const unit *u, elements e) {
-    vec q = number(u, NUMBER_UNIFORM);
+    vec q = u->numbers[NUMBER_UNIFORM];
     if (HAS(FEATURE_SOFT_TARGETS))
-        q += number(u, NUMBER_SOFT) * e.other;
+        q += u->numbers[NUMBER_SOFT] * e.other;
     return e.weight * q;
 }
 
 /* A logit as the record sees it. */
 INLINE vec transformed(const unit *u, vec logit, vec *slope) {
-    return HAS(FEATURE_SOFTCAP) ? capped(logit, number(u, NUMBER_CAP_SCALE), slope) : logit;
+    return HAS(FEATURE_SOFTCAP) ? capped(logit, u->numbers[NUMBER_CAP_SCALE], slope) : logit;
+}
+
+/* For a product with the exponential of d, which must be 0 at a masked class. */
+INLINE vec unmasked(const unit *u, vec d) {
+    return larger(u->numbers[NUMBER_NEGLIGIBLE], d);
 }
 
 /* Line `line` of a [line][row] table in the workspace, at one vector's rows. */
@@ -226,6 +308,7 @@ INLINE void store_table(const unit *u, long table, long line, int vector, vec va
 
 /* Where the unit's true classes end. Along an ignored row there are none. */
 INLINE long classes_end(const unit *u) {
-    bool ignored = HAS(FEATURE_TERMS) && !ACROSS && *table_at(u, u->job->terms_at, TERM_ACTIVE, 0) == 0;
+    bool ignored =
+        HAS(FEATURE_TERMS) && !ACROSS && *table_at(u, u->job->terms_at, TERM_ACTIVE, 0) == 0;
     return ignored ? u->begin : clamp(u->job->count, u->begin, u->end);
 }

@@ -7,11 +7,13 @@
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("unroll")
-/* For edges and odd layouts: one copy keeps builds short. A GPU has no cheap calls. */
-#if GPU_SHAPE
-#define RARE INLINE
+#define ROLLED _Pragma("nounroll")
+/* On a CPU, one copy of a function keeps builds short, and gives its loop all the registers. A GPU
+ * has no cheap calls. */
+#if GPU_SHAPE && !defined(__x86_64__) && !defined(__aarch64__)
+#define OUTLINED INLINE
 #else
-#define RARE static __attribute__((noinline))
+#define OUTLINED static __attribute__((noinline))
 #endif
 
 #define JOIN_TOKENS(a, b) a##b
@@ -71,9 +73,26 @@ INLINE int bytes_of(int type) {
     return type == TYPE_F64 ? 8 : type == TYPE_F32 ? 4 : 2;
 }
 
+/* AVX2 widens and narrows bf16 within each half of a register. To save moves between the halves,
+ * a vector then has its second and third quarters swapped. */
+#if defined(__AVX2__) && !defined(__AVX512F__) && !GPU_SHAPE && TYPE == TYPE_BF16
+#define SWAPPED_LANES 1
+#else
+#define SWAPPED_LANES 0
+#endif
+
+/* From memory's order to the lanes', or back. */
+INLINE vec in_lane_order(vec v) {
+#if SWAPPED_LANES
+    return v.s012389ab4567cdef;
+#else
+    return v;
+#endif
+}
+
 INLINE vec lane_numbers(void) {
     const real numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    return VECTOR(vload)(0, numbers);
+    return in_lane_order(VECTOR(vload)(0, numbers));
 }
 
 INLINE vec first_lanes(vec value, int lanes, real fill) {
@@ -83,6 +102,9 @@ INLINE vec first_lanes(vec value, int lanes, real fill) {
 INLINE bool any_above(vec a, vec b) {
 #if defined(__AVX512F__) && LANES == 16
     return __builtin_ia32_cmpps512_mask(a, b, 30 /* greater */, 0xffff, 4) != 0;
+#elif defined(__AVX__) && !GPU_SHAPE
+    mask above = a > b;
+    return __builtin_ia32_movmskps256(as_float8(above.lo | above.hi)) != 0;
 #else
     return any(a > b);
 #endif
@@ -108,14 +130,29 @@ INLINE vec lanes_max(vec v) {
 INLINE vec widen(stored s, int type) {
 #ifdef cl_khr_fp64
     if (type == TYPE_F64)
-        return convert_vec(VECTOR(as_double)(s.bits64));
+        return in_lane_order(convert_vec(VECTOR(as_double)(s.bits64)));
 #endif
-    if (type == TYPE_F16) {
-        VECTOR(ushort) halves = s.bits16;
-        return convert_vec(VECTOR(vload_half)(0, (const half *)&halves));
-    }
-    return convert_vec(
-        VECTOR(as_float)(type == TYPE_F32 ? s.bits32 : VECTOR(convert_uint)(s.bits16) << 16));
+#if SWAPPED_LANES
+    ushort16 b = s.bits16;
+    if (type == TYPE_BF16)
+        return (vec)(as_float8((ushort16)(0, b.s0, 0, b.s1, 0, b.s2, 0, b.s3, 0, b.s8, 0, b.s9, 0,
+                                          b.sa, 0, b.sb)),
+                     as_float8((ushort16)(0, b.s4, 0, b.s5, 0, b.s6, 0, b.s7, 0, b.sc, 0, b.sd, 0,
+                                          b.se, 0, b.sf)));
+#endif
+    VECTOR(ushort) halves = s.bits16;
+    return in_lane_order(
+        convert_vec(type == TYPE_F16
+                        ? VECTOR(vload_half)(0, (const half *)&halves)
+                        : VECTOR(as_float)(
+                              type == TYPE_F32 ? s.bits32 : VECTOR(convert_uint)(s.bits16) << 16)));
+}
+
+/* Makes any NaN one that round_to_bf16 keeps. So is one that arithmetic makes or bf16 holds. */
+INLINE vec tame(vec value) {
+    if (TYPE != TYPE_BF16)
+        return value;
+    return value == value ? value : (real)as_float(0x7fc00000);
 }
 
 INLINE VECTOR(ushort) round_to_bf16(VECTOR(float) value) {
@@ -126,12 +163,16 @@ INLINE VECTOR(ushort) round_to_bf16(VECTOR(float) value) {
     return rounded;
 #else
     VECTOR(uint) bits = VECTOR(as_uint)(value);
-    VECTOR(uint) rounded = bits + 0x7fff + ((bits >> 16) & 1);
-    return VECTOR(convert_ushort)((value == value ? rounded : 0x7fc00000u) >> 16);
+    bits = (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
+#if SWAPPED_LANES
+    return as_ushort16(__builtin_ia32_packusdw256(as_int8(bits.lo), as_int8(bits.hi)));
+#else
+    return VECTOR(convert_ushort)(bits);
+#endif
 #endif
 }
 
-/* `type` is TYPE or REAL_TYPE. */
+/* `type` is TYPE or REAL_TYPE, and the value is tame. */
 INLINE stored narrow(vec value, int type) {
     stored s;
 #if TYPE == TYPE_F64
@@ -141,7 +182,7 @@ INLINE stored narrow(vec value, int type) {
     if (type == TYPE_F16)
         JOIN(VECTOR(vstore_half), _rte)(value, 0, (half *)&halves);
     s.bits16 = type == TYPE_F16 ? halves : round_to_bf16(value);
-    s.bits32 = VECTOR(as_uint)(value);
+    s.bits32 = VECTOR(as_uint)(in_lane_order(value));
 #endif
     return s;
 }
@@ -164,13 +205,32 @@ INLINE vec load_packed(global const uchar *from, int type) {
         __builtin_nontemporal_store(bits, (global VECTOR(element) *)to);                           \
     else                                                                                           \
         *(global memory *)to = bits
-#define FINISH_STREAM() __builtin_ia32_sfence()
+#define CAN_STREAM true
 #define PREFETCH(address) __builtin_prefetch((const void *)(size_t)(address), 0, 2)
 #else
 #define STORE(memory, element, bits) *(global memory *)to = bits
-#define FINISH_STREAM()
+#define CAN_STREAM false
 #define PREFETCH(address)
 #endif
+
+/* Many x86 processors take a hundred cycles over a denormal result, so f32's become 0. The thread
+ * may be the caller's, so it gets its mode back, with its streamed stores in order. */
+INLINE uint enter_kernel(void) {
+#if defined(__x86_64__) && !GPU_SHAPE
+    uint mode = __builtin_ia32_stmxcsr(), all_masked = 0x1f80, flush_to_zero = 0x8000;
+    __builtin_ia32_ldmxcsr(all_masked | (TYPE == TYPE_F64 ? 0 : flush_to_zero));
+    return mode;
+#else
+    return 0;
+#endif
+}
+
+INLINE void leave_kernel(uint mode) {
+#if defined(__x86_64__) && !GPU_SHAPE
+    __builtin_ia32_ldmxcsr(mode);
+    __builtin_ia32_sfence();
+#endif
+}
 
 INLINE void store_packed(global uchar *to, int type, vec value, bool stream) {
     stored s = narrow(value, type);
@@ -209,7 +269,8 @@ INLINE void write_lane(const stored *s, int lane, global uchar *to, long index, 
 #endif
 
 /* The first `lanes` lanes, `stride` elements apart. Nothing else is touched. */
-RARE vec load_lanes(global const uchar *from, int type, long stride, int lanes, real fill) {
+OUTLINED __attribute__((pure)) vec load_lanes(global const uchar *from, int type, long stride,
+                                              int lanes, real fill) {
     if (!GPU_SHAPE && lanes == LANES && stride == 1)
         return load_packed(from, type);
     stored s = {0, 0, 0};
@@ -219,7 +280,7 @@ RARE vec load_lanes(global const uchar *from, int type, long stride, int lanes, 
     return first_lanes(widen(s, type), lanes, fill);
 }
 
-RARE void store_lanes(global uchar *to, int type, long stride, int lanes, vec value) {
+OUTLINED void store_lanes(global uchar *to, int type, long stride, int lanes, vec value) {
     if (!GPU_SHAPE && lanes == LANES && stride == 1) {
         store_packed(to, type, value, false);
         return;

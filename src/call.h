@@ -35,6 +35,7 @@ typedef struct sl_plan {
     job job; /* all but the tile */
     bool across;
     int64_t most_rows;      /* in a tile */
+    int64_t powers_rows;    /* that a slot has room for */
     sl_kernel *kernel;      /* NULL for a shard of no width */
     sl_tensor bound[VIEWS]; /* the views, in the device's reach */
     cl_mem wrappers[VIEWS];

@@ -13,7 +13,9 @@ enum {
     MOST_TILE_ROWS = 16384,
     /* A thread's logits in one tile. Smaller tiles stay nearer the core between scan and emit, and
      * each costs two launches and a message. */
-    TILE_BYTES = 2 << 20,
+    TILE_BYTES = 1 << 20,
+    /* The powers in one slot. This bounds the workspace. */
+    POWERS_BYTES = 4 << 20,
     /* A separate output above this would only push the logits out of the cache. */
     STREAM_BYTES = 8 << 20,
     /* Below these, a vector along a row, or across rows, would be mostly empty. */
@@ -151,6 +153,36 @@ static void choose_parts(sl_call *call) {
     j->parts = sl_max(1, sl_divide_up(call->width, j->part_length));
 }
 
+/* Whether powers are kept changes the bits, so no measurement decides that either. */
+static void choose_powers(sl_call *call) {
+    const sl_device *device = &call->context->device;
+    const sl_group *group = &call->context->group;
+    const sl_tensor *logits = &call->views[VIEW_LOGITS];
+    job *j = &call->plan.job;
+    j->powers_pitch = sl_round_up(call->count * sl_real_bytes(call->wide), CACHE_LINE);
+    call->plan.powers_rows = 0;
+    if (device->gpu_shape || call->plan.across || j->parts > 1 || !call->scans || !call->emits ||
+        sl_has(call, FEATURE_WITHOUT_POWERS) || device->threads * j->powers_pitch > POWERS_BYTES)
+        return;
+    /* A batch that rides with the agreement is scanned before anything may be written. */
+    bool early = group->ranks > 1 && call->rows <= sl_first_message_rows(group, call->wide);
+    bool may_overwrite = sl_same_view(&call->views[VIEW_OUTPUT], logits) &&
+                         !sl_same_view(&call->views[VIEW_OTHER], logits) &&
+                         logits->element_bytes > 2 && j->views[VIEW_LOGITS].class_stride == 1 &&
+                         !sl_has(call, FEATURE_EMIT_READS_LOGITS);
+    /* Moving f32 powers through the last cache costs as much as computing them again. */
+    if (!may_overwrite && logits->type.bits == 32 && group->ranks > 1)
+        return;
+    int64_t tile = early ? call->rows : sl_min(call->rows, sl_tile_rows_wanted(call));
+    /* Alone, one launch scans and emits each row in turn. */
+    bool by_row = group->ranks > 1 && tile * j->powers_pitch <= POWERS_BYTES;
+    j->powers = may_overwrite && !early ? POWERS_IN_PLACE
+                : by_row                ? POWERS_BY_ROW
+                                        : POWERS_BY_THREAD;
+    if (j->powers != POWERS_IN_PLACE)
+        call->plan.powers_rows = sl_max(device->threads, by_row ? tile : 0);
+}
+
 static void set_number(job *j, int which, double value, bool wide) {
     float narrow = (float)value;
     uint32_t bits = 0;
@@ -168,9 +200,11 @@ static void describe_job(sl_call *call) {
     j->count = call->count;
     j->width = call->width;
     j->entries = call->entries;
-    j->stream = output->elements * output->element_bytes > STREAM_BYTES &&
-                !sl_same_view(output, &call->views[VIEW_LOGITS]) &&
-                !sl_same_view(output, &call->views[VIEW_OTHER]);
+    bool in_place = sl_same_view(output, &call->views[VIEW_LOGITS]) ||
+                    sl_same_view(output, &call->views[VIEW_OTHER]);
+    j->stream = output->elements * output->element_bytes <= STREAM_BYTES ? STREAM_NOTHING
+                : in_place                                               ? STREAM_ZEROS
+                                                                         : STREAM_ALL;
     const double numbers[NUMBERS] = {
         [NUMBER_GAIN] = call->gains.student,
         [NUMBER_TEACHER_GAIN] = call->gains.teacher,
@@ -178,6 +212,7 @@ static void describe_job(sl_call *call) {
         [NUMBER_CAP_SCALE] = problem->softcap > 0 ? problem->logit_scale / problem->softcap : 0,
         [NUMBER_UNIFORM] = call->smoothing / (double)sl_max(1, call->vocabulary),
         [NUMBER_SOFT] = 1 - call->smoothing,
+        [NUMBER_NEGLIGIBLE] = -1000 / call->gains.student,
     };
     for (int i = 0; i < NUMBERS; i++)
         set_number(j, i, numbers[i], call->wide);
@@ -224,6 +259,7 @@ bool sl_plan_call(sl_call *call) {
     plan->most_rows = group->ranks == 1
                           ? MOST_TILE_ROWS
                           : sl_min(MOST_TILE_ROWS, sl_message_rows(group, call->wide));
+    choose_powers(call);
     return sl_reserve_rows(call) && sl_reserve_tiles(call) &&
            (!sl_has(call, FEATURE_CLASS_WEIGHTS) || push_class_weights(call)) &&
            (call->views[VIEW_LOGITS].elements == 0 ||

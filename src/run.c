@@ -86,6 +86,8 @@ static bool run_sharded(run *r) {
             return false;
         if (waiting)
             sl_tile_emit(call, waiting);
+        if (next && !sl_group_advance(r->group, call->error))
+            return false;
         waiting = next;
     }
     return true;

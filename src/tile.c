@@ -7,11 +7,11 @@
 
 /* A slot's layout in bytes. The classes are first; the host writes all up to `records`. */
 typedef struct layout {
-    int64_t entries, terms, records, end;
+    int64_t entries, terms, records, maxima, powers;
 } layout;
 
 static int64_t records_bytes(const sl_call *call, int64_t rows) {
-    return rows * record_fields(call->features) * sl_real_bytes(call->wide);
+    return rows * RECORD_FIELDS(call->features) * sl_real_bytes(call->wide);
 }
 
 static layout layout_of(const sl_call *call, int64_t rows) {
@@ -19,12 +19,15 @@ static layout layout_of(const sl_call *call, int64_t rows) {
     layout at = {.entries = entries * (int64_t)sizeof(int64_t)};
     at.terms = at.entries + ENTRY_NUMBERS * entries * real;
     at.records = at.terms + TERMS * rows * real;
-    at.end = at.records + call->plan.job.parts * records_bytes(call, rows);
+    at.maxima = at.records + call->plan.job.parts * records_bytes(call, rows);
+    at.powers = sl_round_up(at.maxima + rows * real, CACHE_LINE);
     return at;
 }
 
 bool sl_reserve_tiles(sl_call *call) {
-    size_t bytes = layout_of(call, sl_min(call->rows, call->plan.most_rows)).end;
+    const sl_plan *plan = &call->plan;
+    size_t bytes = layout_of(call, sl_min(call->rows, plan->most_rows)).powers +
+                   plan->powers_rows * plan->job.powers_pitch;
     for (int i = 0; i < (call->context->group.ranks > 1 ? SL_SLOTS : 1); i++)
         if (!sl_buffer_reserve(&call->context->device, &call->context->workspace.slots[i], bytes,
                                true, call->error))
@@ -68,8 +71,11 @@ static void launch(sl_call *call, const sl_tile *tile, int phases, int64_t store
     j.entries_at = at.entries;
     j.terms_at = at.terms;
     j.records_at = at.records;
-    /* The next rows to be scanned: after this one, or after the tile that is already waiting. */
-    j.rows_ahead = !call->scans ? 0 : phases & PHASE_SCAN ? 1 : SL_SLOTS * j.rows;
+    j.maxima_at = at.maxima;
+    j.powers_at = at.powers;
+    /* The ranks may have agreed on a larger tile than this one has room for. */
+    j.powers =
+        j.powers == POWERS_BY_ROW && j.rows > plan->powers_rows ? POWERS_BY_THREAD : j.powers;
     const cl_mem buffers[] = {plan->bound[VIEW_LOGITS].memory, plan->bound[VIEW_OTHER].memory,
                               plan->bound[VIEW_OUTPUT].memory,
                               call->context->workspace.class_weights.memory, tile->slot->memory};

@@ -7,6 +7,8 @@
 
 #include "src/call.h"
 
+enum { CACHE_LINE = 64 };
+
 typedef struct sl_tile {
     sl_buffer *slot;
     int64_t first_row;

@@ -161,7 +161,7 @@ static bool choose_constants(sl_device *device, sl_error *error) {
     device->group = !device->gpu_shape ? 1 : device->is_gpu ? 256 : 16;
     while ((size_t)device->group > most)
         device->group /= 2;
-    device->unroll = device->gpu_shape ? 4 : 8;
+    device->unroll = device->gpu_shape ? 4 : 2;
     const char *list = getenv("SHARDLOSS_TUNE");
     return (!device->gpu_shape || tune(list, "GROUP=", (long)most, &device->group, error)) &&
            tune(list, "UNROLL=", 16, &device->unroll, error);

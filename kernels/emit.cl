@@ -10,30 +10,31 @@
 /* What emit needs of a row. With d = u - max and e = exp(gain * d), an output is
  *   e * (base + per_d * d + per_other * other) - per_target * q. */
 typedef struct {
-    vec max, teacher_max, log_sum, active;
-    vec base, per_d, per_other, per_target;
-    vec lift; /* the factors of e are 2^lift too small */
+    per_row max, teacher_max, log_sum, active;
+    per_row base, per_d, per_other, per_target;
+    per_row lift; /* the factors of e are 2^lift too small */
 } factors;
 
 /* A row with no sum has only masked classes. */
-INLINE vec sum_or_nan(vec sum) {
+INLINE per_row sum_or_nan(per_row sum) {
     return sum > 0 ? sum : NAN;
 }
 
 /* The factors of the gradient with respect to z; see the row's terms in job.h. */
-INLINE void gradient_factors(factors *k, const record *r, const unit *u, int vector, vec inverse) {
-    const vec *f = r->field;
+INLINE void gradient_factors(factors *k, const record *r, const unit *u, int vector,
+                             per_row inverse) {
+    const per_row *f = r->field;
     real gain = u->numbers[NUMBER_GAIN];
     /* With no terms this is the backward of the softmax, or of the log-softmax, whose upstream
      * gradient acts as a soft target of the opposite sign. */
-    vec target = -1, softmax = 0;
+    per_row target = -1, softmax = 0;
     if (HAS(FEATURE_TERMS)) {
         long terms = u->job->terms_at;
-        vec per_lse = load_table(u, terms, TERM_LSE, vector);
+        per_row per_lse = load_table(u, terms, TERM_LSE, vector);
         k->active = load_table(u, terms, TERM_ACTIVE, vector);
         target = load_table(u, terms, TERM_TARGET, vector);
         softmax = load_table(u, terms, TERM_SOFTMAX, vector);
-        if (any(per_lse != 0))
+        if (any((vec)per_lse != 0))
             softmax += weighted(per_lse, f[FIELD_MAX] * gain + log(f[FIELD_SUM]));
     }
     if (HAS(FEATURE_DENSE)) {
@@ -51,7 +52,7 @@ INLINE void gradient_factors(factors *k, const record *r, const unit *u, int vec
     if (HAS(FEATURE_REVERSE_KL))
         k->per_d = target * gain;
     if (HAS(FEATURE_ENTROPY)) {
-        vec entropy = load_table(u, u->job->terms_at, TERM_ENTROPY, vector) * gain;
+        per_row entropy = load_table(u, u->job->terms_at, TERM_ENTROPY, vector) * gain;
         softmax += entropy * f[FIELD_MOMENT] * inverse;
         k->per_d -= entropy;
     }
@@ -59,31 +60,31 @@ INLINE void gradient_factors(factors *k, const record *r, const unit *u, int vec
 }
 
 INLINE factors factors_of(const record *r, const unit *u, int vector) {
-    const vec *f = r->field;
-    vec sum = HAS(FEATURE_FROM_OUTPUT) ? 1 : sum_or_nan(f[FIELD_SUM]), inverse = 1 / sum;
+    const per_row *f = r->field;
+    per_row sum = HAS(FEATURE_FROM_OUTPUT) ? 1 : sum_or_nan(f[FIELD_SUM]), inverse = 1 / sum;
     factors k = {f[FIELD_MAX], record_teacher_max(r, FEATURES), 0, 1, 1, 0, 0, 0, 0};
     if (HAS(FEATURE_EMIT_LOG_SOFTMAX))
-        k.log_sum = tame(log(sum));
+        k.log_sum = OF_ROWS(tame(log(sum)));
     if (!HAS(FEATURE_EMIT_OUTPUT))
         gradient_factors(&k, r, u, vector, inverse);
     real chain = HAS(FEATURE_EMIT_OUTPUT) ? 1 : u->numbers[NUMBER_CHAIN];
-    vec scale = inverse * chain;
+    per_row scale = inverse * chain;
     k.per_target *= chain;
     if (keeps_powers(u)) {
         /* They are relative to the shard's own max. Half the way at a time does not underflow. */
-        vec gap = load_table(u, u->job->maxima_at, 0, 0) - k.max;
-        vec root = record_exp(gap * (u->numbers[NUMBER_GAIN] / 2));
+        per_row gap = load_table(u, u->job->maxima_at, 0, 0) - k.max;
+        per_row root = record_exp(gap * (u->numbers[NUMBER_GAIN] / 2));
         scale = scale * root * root;
     }
     if (LIFT) {
-        vec size = (fabs(k.base) + fabs(k.per_d) + fabs(k.per_other)) * scale;
-        k.lift = size > 16 ? (vec)LIFT : (vec)0;
+        per_row size = (fabs(k.base) + fabs(k.per_d) + fabs(k.per_other)) * scale;
+        k.lift = size > 16 ? (per_row)LIFT : (per_row)0;
         scale = size > 16 ? scale * UNLIFT : scale;
     }
-    k.base = tame(k.base * scale);
-    k.per_d = tame(k.per_d * scale);
-    k.per_other = tame(k.per_other * scale);
-    k.per_target = tame(k.per_target);
+    k.base = OF_ROWS(tame(k.base * scale));
+    k.per_d = OF_ROWS(tame(k.per_d * scale));
+    k.per_other = OF_ROWS(tame(k.per_other * scale));
+    k.per_target = OF_ROWS(tame(k.per_target));
     return k;
 }
 
@@ -125,7 +126,7 @@ INLINE vec emit_vector(const factors *k, const unit *u, elements e, vec label, i
     out -= label;
     if (HAS(FEATURE_SOFTCAP))
         out *= slope;
-    return ACROSS && HAS(FEATURE_TERMS) ? (k->active != 0 ? out : 0) : out;
+    return ACROSS && HAS(FEATURE_TERMS) ? ((vec)k->active != 0 ? out : 0) : out;
 }
 
 /* A panel's vectors already keep enough loads in flight. */
@@ -183,14 +184,8 @@ INLINE void emit_batches(const factors *k, const unit *u, long class, long batch
 }
 
 /* Only the loop that the arithmetic bounds is worth a copy without the branch at each store. */
-OUTLINED void emit_packed(const factors *restrict given, const unit *restrict u, long class,
+OUTLINED void emit_packed(const factors *restrict k, const unit *restrict u, long class,
                           long batches, source from, bool stream) {
-    factors row = {per_row(given->max),       per_row(given->teacher_max),
-                   per_row(given->log_sum),   given->active,
-                   per_row(given->base),      per_row(given->per_d),
-                   per_row(given->per_other), per_row(given->per_target),
-                   per_row(given->lift)};
-    const factors *k = ACROSS ? given : &row;
     if (from == ZEROS)
         emit_batches(k, u, class, batches, ZEROS, stream);
     else if (CAN_KEEP_POWERS && from == FROM_POWERS)

@@ -113,11 +113,20 @@ INLINE vec capped(vec x, real scale, vec *slope) {
     return fabs(x) == INFINITY ? x : square > 1 ? far : near;
 }
 
-typedef vec record_number;
+/* A number for each row that a vector covers: ACROSS rows that is one a lane, and otherwise one. */
+#if ACROSS
+typedef vec per_row;
+#define OF_ROWS(v) (v)
+#else
+typedef real per_row;
+#define OF_ROWS(v) ((v).s0)
+#endif
+
+typedef per_row record_number;
 #define RECORD_FUNCTION INLINE
 #define RECORD_UNROLLED UNROLLED
 #define RECORD_LENGTH RECORD_FIELDS(FEATURES)
 
-INLINE vec record_exp(vec x) {
-    return power_of(natural(x, 1), DEGREE_FULL);
+INLINE per_row record_exp(per_row x) {
+    return OF_ROWS(power_of(natural(x, 1), DEGREE_FULL));
 }

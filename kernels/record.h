@@ -68,11 +68,6 @@ RECORD_FUNCTION record_number weighted(record_number weight, record_number value
     return weight == (record_number)0 ? (record_number)0 : weight * value;
 }
 
-RECORD_FUNCTION record_number add_weighted(record_number sum, record_number weight,
-                                           record_number value) {
-    return weight == (record_number)0 ? sum : sum + weight * value;
-}
-
 RECORD_FUNCTION record_number larger(record_number a, record_number b) {
     return a > b ? a : b;
 }

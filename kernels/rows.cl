@@ -11,7 +11,7 @@ INLINE record load_member(local const real *shared, int member) {
 
 INLINE void store_member(local real *shared, int member, const record *r) {
     EACH_FIELD(i) {
-        shared[i * TEAM + member] = r->field[i].s0;
+        shared[i * TEAM + member] = ((vec)r->field[i]).s0;
     }
 }
 

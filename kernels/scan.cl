@@ -27,13 +27,12 @@ INLINE spot block_spot(const unit *u, block b, long class) {
     return spot_at(u, b.vector, class, b.end, b.packed);
 }
 
-/* Along a row, every lane holds the row's max, and the lanes' sums are added at the end. */
-INLINE vec row_max(vec v) {
-    return ACROSS ? v : lanes_max(v);
+INLINE per_row row_max(vec v) {
+    return OF_ROWS(ACROSS ? v : lanes_max(v));
 }
 
-INLINE vec row_sum(vec v) {
-    return ACROSS ? v : lanes_sum(v);
+INLINE per_row row_sum(vec v) {
+    return OF_ROWS(ACROSS ? v : lanes_sum(v));
 }
 
 INLINE vec block_top(const unit *u, block b, int view) {
@@ -41,19 +40,19 @@ INLINE vec block_top(const unit *u, block b, int view) {
     EACH_BATCH(b, first) {
         EACH_OF_BATCH(b, i) {
             vec value = load_view(u, view, block_spot(u, b, first + i * STEP), -INFINITY);
-            tops[i % 2] = larger(value, tops[i % 2]);
+            tops[i % 2] = higher(value, tops[i % 2]);
         }
     }
-    return larger(tops[0], tops[1]);
+    return higher(tops[0], tops[1]);
 }
 
-INLINE void note_best(record *r, const unit *u, block b, vec best) {
+INLINE void note_best(record *r, const unit *u, block b, per_row best) {
     record found;
     vec earliest = -BLOCK, offset = ACROSS ? 0 : -lane_numbers();
     EACH_BATCH(b, first) {
         EACH_OF_BATCH(b, i) {
             vec logit = load_view(u, VIEW_LOGITS, block_spot(u, b, first + i * STEP), -INFINITY);
-            earliest = larger(logit == best ? offset : -BLOCK, earliest);
+            earliest = higher(logit == best ? offset : -BLOCK, earliest);
             offset -= STEP;
         }
     }
@@ -70,18 +69,22 @@ INLINE void scan_tops(record *r, const unit *u, block b) {
     vec max = r->field[FIELD_MAX], teacher_max = record_teacher_max(r, FEATURES);
     vec teacher_top = HAS(FEATURE_TEACHER) ? block_top(u, b, VIEW_OTHER) : teacher_max;
     if (any_above(top, max) || (HAS(FEATURE_TEACHER) && any_above(teacher_top, teacher_max)))
-        record_rebase(r, FEATURES, gains_of(u), row_max(larger(top, max)),
-                      row_max(larger(teacher_top, teacher_max)));
+        record_rebase(r, FEATURES, gains_of(u), row_max(higher(top, max)),
+                      row_max(higher(teacher_top, teacher_max)));
     if (HAS(FEATURE_ARGMAX) && any_above(raw_top, r->field[FIELD_BEST]))
         note_best(r, u, b, row_max(raw_top));
 }
 
-/* Adds one vector to `sums`, relative to the maxima in `r`. */
-INLINE void scan_vector(record *sums, const record *r, const unit *u, spot s, bool keeps) {
+/* A weight of 0 wins over a masked class's infinity. */
+INLINE vec add_product(vec sum, vec weight, vec value) {
+    return weight == 0 ? sum : sum + weight * value;
+}
+
+/* Adds one vector to the sums `f`, relative to the maxima in `r`. */
+INLINE void scan_vector(vec *f, const record *r, const unit *u, spot s, bool keeps) {
     elements e = load_elements(u, s);
-    vec *f = sums->field;
     real gain = u->numbers[NUMBER_GAIN], teacher_gain = u->numbers[NUMBER_TEACHER_GAIN];
-    vec slope, value = transformed(u, e.logit, &slope), d = value - per_row(r->field[FIELD_MAX]);
+    vec slope, value = transformed(u, e.logit, &slope), d = value - r->field[FIELD_MAX];
     exponent t = {d, gain * LOG2_E, keeps ? LIFT : 0};
     /* Of a log-softmax, only the target's mass is needed. */
     vec power = HAS(FEATURE_FROM_OUTPUT) ? value : power_of(t, SCAN_DEGREE);
@@ -95,7 +98,7 @@ INLINE void scan_vector(record *sums, const record *r, const unit *u, spot s, bo
     if (HAS(FEATURE_DENSE)) {
         vec q = dense_target(u, e);
         bool positive = s.packed && !HAS(FEATURE_SOFT_TARGETS | FEATURE_CLASS_WEIGHTS);
-        f[FIELD_DENSE] = positive ? f[FIELD_DENSE] + q * d : add_weighted(f[FIELD_DENSE], q, d);
+        f[FIELD_DENSE] = positive ? f[FIELD_DENSE] + q * d : add_product(f[FIELD_DENSE], q, d);
         f[FIELD_DENSE_MASS] += q;
     }
     if (HAS(FEATURE_ENTROPY))
@@ -103,31 +106,34 @@ INLINE void scan_vector(record *sums, const record *r, const unit *u, spot s, bo
     if (HAS(FEATURE_PRODUCT))
         f[FIELD_CROSS] += power * e.other;
     if (HAS(FEATURE_TEACHER)) {
-        vec taught = (e.other - per_row(r->field[FIELD_TEACHER_MAX])) * teacher_gain;
+        vec taught = (e.other - r->field[FIELD_TEACHER_MAX]) * teacher_gain;
         vec teacher_power = power_of(natural(taught, 1), DEGREE_FULL), gap = taught - d * gain;
         f[FIELD_TEACHER_SUM] += teacher_power;
-        f[FIELD_CROSS] = HAS(FEATURE_FORWARD_KL) ? add_weighted(f[FIELD_CROSS], teacher_power, gap)
-                                                 : add_weighted(f[FIELD_CROSS], power, -gap);
+        f[FIELD_CROSS] = HAS(FEATURE_FORWARD_KL) ? add_product(f[FIELD_CROSS], teacher_power, gap)
+                                                 : add_product(f[FIELD_CROSS], power, -gap);
     }
 }
 
 INLINE void scan_sums(record *r, const unit *u, block b, bool keeps) {
-    record sums = record_empty(0);
+    vec sums[RECORD_LENGTH];
+    EACH_FIELD(i) {
+        sums[i] = NOTHING;
+    }
     EACH_BATCH(b, first) {
         EACH_OF_BATCH(b, i) {
             spot s = block_spot(u, b, first + i * STEP);
-            scan_vector(&sums, r, u, s, keeps);
+            scan_vector(sums, r, u, s, keeps);
 
             /* What is searched for a max next. */
             prefetch_inputs(u, s, i, keeps ? 1 : 0, keeps ? 0 : BLOCK);
         }
     }
     EACH_FIELD(i) {
-        if (keeps &&
-            (i == FIELD_SUM || i == FIELD_MOMENT || (i == FIELD_CROSS && !HAS(FEATURE_FORWARD_KL))))
-            sums.field[i] *= UNLIFT;
+        bool lifted =
+            i == FIELD_SUM || i == FIELD_MOMENT || (i == FIELD_CROSS && !HAS(FEATURE_FORWARD_KL));
+        if (record_adds(i) && record_uses(i, FEATURES & ~FEATURE_LABELS))
+            r->field[i] += row_sum(sums[i]) * (keeps && lifted ? UNLIFT : 1);
     }
-    record_add(r, &sums, FEATURES & ~FEATURE_LABELS);
 }
 
 /* Powers can be kept only when the row's max is known, so in a pass of their own. */
@@ -202,9 +208,9 @@ OUTLINED void scan_labels(record *restrict r, const unit *restrict u, int vector
         vec owned, slope;
         if (!gather_entries(u, e, false, &found, &owned))
             continue;
-        vec weight = weighted(owned, load_entries(u, e, ENTRY_WEIGHT));
+        vec weight = add_product(NOTHING, owned, load_entries(u, e, ENTRY_WEIGHT));
         vec d = transformed(u, found.logit, &slope) - r->field[FIELD_MAX];
-        r->field[FIELD_LABEL] += row_sum(weighted(weight, d));
+        r->field[FIELD_LABEL] += row_sum(add_product(NOTHING, weight, d));
         r->field[FIELD_LABEL_MASS] += row_sum(weight);
     }
 }
@@ -216,10 +222,6 @@ INLINE void scan_classes(record *records, const unit *u) {
         scan_labels(records, u, 0); /* before their logits may be overwritten */
     }
     scan_pass(records, u, keeps_powers(u) ? SUMS_AND_POWERS : TOPS_AND_SUMS);
-    EACH_FIELD(i) {
-        if (!ACROSS && record_adds(i) && record_uses(i, FEATURES & ~FEATURE_LABELS))
-            records->field[i] = lanes_sum(records->field[i]);
-    }
 }
 
 /* For an emit whose powers have been overwritten since the scan. */

@@ -40,7 +40,7 @@ INLINE vec load_logits(const unit *u, long class, long end, bool packed) {
 INLINE bool is_promising(heap h, const unit *u, long class, long end, bool packed) {
     vec top = -INFINITY;
     UNROLLED for (int i = 0; i < UNROLL; i++) {
-        top = larger(load_logits(u, class + i * STEP, end, packed), top);
+        top = higher(load_logits(u, class + i * STEP, end, packed), top);
     }
     return h.classes[0] == NO_CLASS || any_above(top, h.values[0]);
 }

@@ -72,11 +72,6 @@ OUTLINED void merge_records(record *restrict into, const record *restrict from,
     record_merge(into, *from, FEATURES, gains_of(u));
 }
 
-/* Tells the compiler that along a row, a row's number is the same in every lane. */
-INLINE vec per_row(vec number) {
-    return ACROSS ? number : number.s0;
-}
-
 INLINE int type_of(int view) {
     return view == VIEW_OTHER ? OTHER_TYPE : TYPE;
 }
@@ -284,7 +279,7 @@ INLINE vec transformed(const unit *u, vec logit, vec *slope) {
 
 /* For a product with the exponential of d, which must be 0 at a masked class. */
 INLINE vec unmasked(const unit *u, vec d) {
-    return larger(u->numbers[NUMBER_NEGLIGIBLE], d);
+    return higher(u->numbers[NUMBER_NEGLIGIBLE], d);
 }
 
 /* Line `line` of a [line][row] table in the workspace, at one vector's rows. */
@@ -292,18 +287,19 @@ INLINE global real *table_at(const unit *u, long table, long line, int vector) {
     return (global real *)(u->workspace + table) + line * u->job->rows + u->row + vector * LANES;
 }
 
-INLINE vec load_table(const unit *u, long table, long line, int vector) {
+INLINE per_row load_table(const unit *u, long table, long line, int vector) {
     global const real *from = table_at(u, table, line, vector);
-    return ACROSS ? load_lanes((global const uchar *)from, REAL_TYPE, 1, rows_of(u, vector), 0)
-                  : *from;
+    return OF_ROWS(ACROSS
+                       ? load_lanes((global const uchar *)from, REAL_TYPE, 1, rows_of(u, vector), 0)
+                       : *from);
 }
 
-INLINE void store_table(const unit *u, long table, long line, int vector, vec value) {
+INLINE void store_table(const unit *u, long table, long line, int vector, per_row value) {
     global real *to = table_at(u, table, line, vector);
     if (ACROSS)
         store_lanes((global uchar *)to, REAL_TYPE, 1, rows_of(u, vector), value);
     else
-        *to = value.s0;
+        *to = ((vec)value).s0;
 }
 
 /* Where the unit's true classes end. Along an ignored row there are none. */

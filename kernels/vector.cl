@@ -8,9 +8,15 @@
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("unroll")
 #define ROLLED _Pragma("nounroll")
+#if defined(__x86_64__) || defined(__aarch64__)
+#define ON_HOST 1
+#else
+#define ON_HOST 0
+#endif
+
 /* On a CPU, one copy of a function keeps builds short, and gives its loop all the registers. A GPU
  * has no cheap calls. */
-#if GPU_SHAPE && !defined(__x86_64__) && !defined(__aarch64__)
+#if GPU_SHAPE && !ON_HOST
 #define OUTLINED INLINE
 #else
 #define OUTLINED static __attribute__((noinline))
@@ -99,6 +105,11 @@ INLINE vec first_lanes(vec value, int lanes, real fill) {
     return lane_numbers() < (real)lanes ? value : fill;
 }
 
+/* b, if either is NaN: that is one instruction. */
+INLINE vec higher(vec a, vec b) {
+    return a > b ? a : b;
+}
+
 INLINE bool any_above(vec a, vec b) {
 #if defined(__AVX512F__) && LANES == 16
     return __builtin_ia32_cmpps512_mask(a, b, 30 /* greater */, 0xffff, 4) != 0;
@@ -120,8 +131,7 @@ INLINE vec lanes_sum(vec v) {
 
 INLINE vec lanes_max(vec v) {
     UNROLLED for (int i = 1; i < LANES; i *= 2) {
-        vec even = (vec)(v.even, v.even), odd = (vec)(v.odd, v.odd);
-        v = even > odd ? even : odd;
+        v = higher((vec)(v.even, v.even), (vec)(v.odd, v.odd));
     }
     return v;
 }
@@ -189,9 +199,17 @@ INLINE stored narrow(vec value, int type) {
 
 INLINE vec load_packed(global const uchar *from, int type) {
     stored s;
-    if (bytes_of(type) == 2)
+    if (bytes_of(type) == 2) {
+#if GPU_SHAPE && LANES == 8
+        /* NVIDIA has no access to eight shorts. The compiler must not see that these words are
+         * such. */
+        uint4 words = *(global const uint4 *)from;
+        s.bits16.even = convert_ushort4(words);
+        s.bits16.odd = convert_ushort4(words >> 16);
+#else
         s.bits16 = *(global const memory16 *)from;
-    else if (bytes_of(type) == 4)
+#endif
+    } else if (bytes_of(type) == 4)
         s.bits32 = *(global const memory32 *)from;
     else
         s.bits64 = *(global const memory64 *)from;
@@ -235,7 +253,12 @@ INLINE void leave_kernel(uint mode) {
 INLINE void store_packed(global uchar *to, int type, vec value, bool stream) {
     stored s = narrow(value, type);
     if (bytes_of(type) == 2) {
+
+#if GPU_SHAPE && LANES == 8
+        *(global uint4 *)to = convert_uint4(s.bits16.even) | convert_uint4(s.bits16.odd) << 16;
+#else
         STORE(memory16, ushort, s.bits16);
+#endif
     } else if (bytes_of(type) == 4) {
         STORE(memory32, uint, s.bits32);
     } else {
@@ -268,11 +291,13 @@ INLINE void write_lane(const stored *s, int lane, global uchar *to, long index, 
 #define EACH_LANE(lane, lanes) for (int lane = 0; lane < (lanes); lane++)
 #endif
 
-/* The first `lanes` lanes, `stride` elements apart. Nothing else is touched. */
+/* The first `lanes` lanes, at least one, `stride` elements apart. */
 OUTLINED __attribute__((pure)) vec load_lanes(global const uchar *from, int type, long stride,
                                               int lanes, real fill) {
-    if (!GPU_SHAPE && lanes == LANES && stride == 1)
-        return load_packed(from, type);
+    /* On a CPU, a load that stays within the first element's page cannot fault. */
+    bool in_page = ON_HOST && (size_t)from % 4096 + LANES * bytes_of(type) <= 4096;
+    if (!GPU_SHAPE && stride == 1 && (lanes == LANES || in_page))
+        return first_lanes(load_packed(from, type), lanes, fill);
     stored s = {0, 0, 0};
     EACH_LANE(lane, lanes) {
         read_lane(&s, lane, from, lane * stride, type);

@@ -170,8 +170,8 @@ def scan(logits: Tensor, request: Request) -> tuple[Tensor, ...]:
     function: type[Function] = Scan
     if request.owner is not None:
         check_overwritable(request.owner)
-        # An f16 gradient would underflow without the loss scale, which only backward knows.
-        if request.outputs == ["loss"] and logits.dtype is not torch.float16:
+        # Only backward knows the upstream gradient, which a 16-bit one needs before it is rounded.
+        if request.outputs == ["loss"] and logits.itemsize > 2:
             function = LossAndGradient
     outputs: tuple[Tensor, ...] = function.apply(logits, request)
     return outputs

@@ -33,19 +33,20 @@ typedef struct {
     data_int from_offset, to_offset;
     data_int lengths[COPY_AXES], from_steps[COPY_AXES], to_steps[COPY_AXES];
     data_int block[2], blocks;
-    data_int from_end; /* no byte from here on may be read */
 } copy_job;
 
-/* A transposition's cpu shape turns squares of this side in registers, into a scratch area of
- * this size a work-item. Its gpu shape turns blocks of that side in local memory. */
-#define SQUARE 16
-#define SCRATCH_BYTES (136 * 1024)
+/* The cpu shape's scratch memory, a work-item. */
+#define SCRATCH_BYTES (320 * 1024)
+
+/* A transposition's blocks. In the cpu shape, their lines come in multiples of BLOCK_LINES. */
+#define BLOCK_LINES 32
+#define BLOCK_GAP 64
 #define GPU_BLOCK 32
 
 /* Heads in one launch. Each is a kernel argument, and those are limited and cost time. */
 #define HEADS 32
 #define NO_BAD_ROW 0x7fffffff
-#define ZERO_BYTES 256
+#define BATCH_ROWS 512 /* at most */
 
 /* Where a multiplexed tensor lies in its buffer. */
 typedef struct {
@@ -57,7 +58,6 @@ typedef struct {
 typedef struct {
     int bad_row; /* the first whose index is out of range */
     int heads;
-    char zeros[ZERO_BYTES];
 } table_start;
 
 typedef struct {
@@ -65,6 +65,7 @@ typedef struct {
     head_place merged;     /* the output, or the upstream gradient */
     data_int first, count; /* of the heads in this launch */
     data_int backward;
+    data_int batch_rows; /* cpu shape: if not 0, rows are short, and go so many at a time */
 } multiplex_job;
 
 typedef struct {

@@ -36,51 +36,144 @@ kernel void choose(choose_job job, global table_start *table, source index) {
 #else
 #define LISTED(n) head##n,
 #define HEAD_BUFFER buffers[wanted]
+
+/* How far ahead of its loads a batch fetches. */
+#define FETCH_ROW_BYTES 4096
+/* Heads smaller than this in all are taken to be in cache. */
+#define CACHED_BYTES (8 << 20)
+
+/* Short rows go in batches. One that is put together in scratch memory leaves it as one run. */
+typedef struct {
+    long first, end; /* its first row, and the end of the work-item's share */
+    int rows, row_bytes;
+    global const int *choices; /* from the first row on */
+    target scratch;
+    bool is_large, streaming;
+} batch;
+
+/* Lists the rows that chose one of `count` heads, with no branch to mispredict. */
+INLINE int list_rows(batch b, int first_head, uint count, short *list) {
+    int listed = 0;
+    for (int row = 0; row < b.rows; row++) {
+        list[listed] = row;
+        listed += (uint)(b.choices[row] - first_head) < count;
+    }
+    return listed;
+}
+
+/* The heads of one launch. */
+typedef struct {
+    int first, count;
+    bool are_all;
+    target starts[HEADS];
+    long row_steps[HEADS];
+} head_set;
+
+INLINE source chosen_row(batch b, const head_set *heads, int row) {
+    int head = b.choices[row] - heads->first;
+    return heads->starts[head] + (b.first + row) * heads->row_steps[head];
+}
+
+/* The processor cannot foresee which head is next, so rows that are not in cache are fetched. */
+OUTLINE void gather_batch(batch b, target to, long to_row_step, const head_set *heads) {
+    int ahead = FETCH_ROW_BYTES / b.row_bytes + 1;
+    if (!heads->are_all) {
+        short list[BATCH_ROWS];
+        int listed = list_rows(b, heads->first, heads->count, list);
+        for (int i = 0; i < listed; i++) {
+            fetch_row(chosen_row(b, heads, list[i]), b.row_bytes);
+            fetch_row(to + list[i] * to_row_step, b.row_bytes);
+        }
+        for (int i = 0; i < listed; i++)
+            move_row(to + list[i] * to_row_step, chosen_row(b, heads, list[i]), b.row_bytes);
+        return;
+    }
+    bool joins = b.streaming && to_row_step == b.row_bytes;
+    target line = joins ? b.scratch : to;
+    long fetched = b.is_large ? b.end - b.first - ahead : 0;
+    for (int row = 0; row < b.rows; row++, line += to_row_step) {
+        if (row < fetched)
+            fetch_row(chosen_row(b, heads, row + ahead), b.row_bytes);
+        move_row(line, chosen_row(b, heads, row), b.row_bytes);
+    }
+    if (joins)
+        move_run(to, b.scratch, b.rows * b.row_bytes, true);
+}
+
+OUTLINE void scatter_batch(batch b, target to, source from, long from_row_step, int head) {
+    short list[BATCH_ROWS];
+    int listed = list_rows(b, head, 1, list);
+    if (listed)
+        move_run(b.scratch, 0, b.rows * b.row_bytes, false);
+    for (int i = 0; i < listed; i++) {
+        source row = from + list[i] * from_row_step;
+        if (b.is_large)
+            fetch_row(row + b.rows * from_row_step, b.row_bytes);
+        move_row(b.scratch + list[i] * b.row_bytes, row, b.row_bytes);
+    }
+    move_run(to, listed ? b.scratch : 0, b.rows * b.row_bytes, b.streaming);
+}
+
+INLINE void route_batches(multiplex_job job, global table_start *table, target scratch,
+                          target merged, const target *buffers) {
+    head_set heads = {job.first, job.count, job.count == table->heads};
+    for (int i = 0; i < job.count; i++) {
+        head_place place = places_in(table)[job.first + i];
+        heads.starts[i] = buffers[i] + place.offset;
+        heads.row_steps[i] = place.row_step;
+    }
+    long share = job.runs.rows / get_global_size(0) + 1, step = job.merged.row_step;
+    batch b = {.first = share * get_global_id(0),
+               .row_bytes = job.runs.width * job.runs.size,
+               .scratch = scratch + get_global_id(0) * SCRATCH_BYTES,
+               .streaming = job.runs.streaming};
+    b.is_large = job.runs.rows * b.row_bytes > CACHED_BYTES / table->heads;
+    for (b.end = min(b.first + share, job.runs.rows); b.first < b.end; b.first += b.rows) {
+        b.rows = min(job.batch_rows, b.end - b.first);
+        b.choices = choices_in(table) + b.first;
+        target rows = merged + job.merged.offset + b.first * step;
+        if (!job.backward)
+            gather_batch(b, rows, step, &heads);
+        for (int i = 0; job.backward && i < job.count; i++)
+            if (buffers[i])
+                scatter_batch(b, heads.starts[i] + b.first * b.row_bytes, rows, step,
+                              job.first + i);
+    }
+}
 #endif
 
 INLINE target piece_in(target buffer, head_place place, piece p) {
     return buffer + place.offset + p.row * place.row_step + p.first * place.step;
 }
 
-/* Chooses a source without a branch where runs are so short that a wrong guess would dominate. */
-INLINE void route_back(target to, long to_step, source from, long from_step, bool chosen,
-                       source zeros, runs_job job, piece p) {
-    bool is_short = !GPU_SHAPE && job.width * job.size <= ZERO_BYTES;
-    size_t otherwise = is_short ? (size_t)zeros : 0, keep = -(size_t)chosen;
-    from = (source)(((size_t)from & keep) | (otherwise & ~keep));
-    move_piece(to, to_step, from, job.size + ((from_step - job.size) & keep), job, p);
-}
-
-kernel void multiplex(multiplex_job job, global table_start *table,
+kernel void multiplex(multiplex_job job, global table_start *table, target scratch,
                       target merged EACH_HEAD(PARAMETER)) {
     if (job.count == 0 || table->bad_row != NO_BAD_ROW)
         return;
 #if !GPU_SHAPE
     target buffers[HEADS] = {EACH_HEAD(LISTED)};
+    if (job.batch_rows) {
+        route_batches(job, table, scratch, merged, buffers);
+        drain_stores();
+        return;
+    }
 #endif
     global const head_place *places = places_in(table) + job.first;
-    global const int *choices = choices_in(table);
     job.runs.widen = WIDEN_NONE;
-    if (job.backward) {
-        for (int wanted = 0; wanted < job.count; wanted++) {
-            target buffer = HEAD_BUFFER;
-            head_place place = places[wanted];
-            if (!buffer)
-                continue;
-            EACH_PIECE(p, job.runs) {
-                route_back(piece_in(buffer, place, p), place.step, piece_in(merged, job.merged, p),
-                           job.merged.step, choices[p.row] == job.first + wanted,
-                           (source)table->zeros, job.runs, p);
-            }
+    EACH_PIECE(p, job.runs) {
+        uint chosen = choices_in(table)[p.row] - job.first;
+        target whole = piece_in(merged, job.merged, p);
+        if (!job.backward && chosen < job.count) {
+            uint wanted = chosen;
+            move_piece(whole, job.merged.step, piece_in(HEAD_BUFFER, places[wanted], p),
+                       places[wanted].step, job.runs, p);
         }
-    } else {
-        EACH_PIECE(p, job.runs) {
-            uint wanted = choices[p.row] - job.first;
-            if (wanted >= job.count)
-                continue;
-            head_place place = places[wanted];
-            move_piece(piece_in(merged, job.merged, p), job.merged.step,
-                       piece_in(HEAD_BUFFER, place, p), place.step, job.runs, p);
+        for (uint wanted = 0; job.backward && wanted < job.count; wanted++) {
+            target buffer = HEAD_BUFFER;
+            if (buffer)
+                move_piece(piece_in(buffer, places[wanted], p), places[wanted].step,
+                           wanted == chosen ? whole : 0,
+                           wanted == chosen ? job.merged.step : job.runs.size, job.runs, p);
         }
     }
     drain_stores();

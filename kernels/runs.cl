@@ -115,8 +115,9 @@ INLINE long bytes_to_boundary(target to) {
 INLINE void store_vector(target to, vector value, bool streaming) {
 #if !GPU_SHAPE && defined(__x86_64__)
     if (streaming) {
+        /* Unless it is fenced in, the compiler merges the two stores into a plain one. */
+        __asm__ volatile("");
         __builtin_nontemporal_store(value, (global vector *)to);
-        /* Otherwise the compiler merges the two stores into a plain one. */
         __asm__ volatile("");
         return;
     }
@@ -174,57 +175,87 @@ INLINE void move_bytes(target to, source from, long bytes, runs_job job, piece p
 
 typedef vector __attribute__((aligned(1))) loose_vector;
 
-/* How far ahead of its loads a long run fetches. */
-#define FETCH_BYTES 2048
+/* A long run moves as several streams that advance together, which keeps more cache misses in
+ * flight. Each takes a few vectors a turn, and fetches a little ahead. */
+#define STREAMS 8
+#define STREAM_BYTES 2048 /* at least */
+#define TURN_BYTES 128
+#define FETCH_BYTES 512
 
-/* Less than a vector. */
-INLINE void move_edge(target to, source from, long bytes) {
-#ifdef __AVX512BW__
-    typedef char line __attribute__((vector_size(64)));
-    ulong mask = (1UL << bytes) - 1;
-    line value = {0};
-    if (from)
-        value = __builtin_ia32_loaddquqi512_mask((const line *)(size_t)from, value, mask);
-    __builtin_ia32_storedquqi512_mask((line *)(size_t)to, value, mask);
-#else
-    long at = 0;
-    for (; at + 8 <= bytes; at += 8)
-        vstore8(from ? vload8(0, from + at) : (uchar8)0, 0, to + at);
-    for (; at < bytes; at++)
-        to[at] = from ? from[at] : 0;
-#endif
+#define MOVE_ONE(type, at)                                                                         \
+    do {                                                                                           \
+        typedef type __attribute__((aligned(1))) loose;                                            \
+        *(global loose *)(to + (at)) = from ? *(global const loose *)(from + (at)) : 0;            \
+    } while (0)
+#define MOVE_IF_LEFT(type)                                                                         \
+    if ((end - first) & sizeof(type))                                                              \
+    MOVE_ONE(type, first + ((end - first) & -2 * sizeof(type)))
+
+/* The bytes [first, end), which are less than a vector. */
+INLINE void move_edge(target to, source from, long first, long end) {
+    MOVE_IF_LEFT(uint8);
+    MOVE_IF_LEFT(uint4);
+    MOVE_IF_LEFT(ulong);
+    MOVE_IF_LEFT(uint);
+    MOVE_IF_LEFT(ushort);
+    MOVE_IF_LEFT(uchar);
+}
+
+/* `to` is aligned. */
+INLINE void move_vectors(target to, source from, long bytes, bool streaming) {
+    if (!from) {
+        for (long at = 0; at < bytes; at += VECTOR_BYTES)
+            store_vector(to + at, 0, streaming);
+        return;
+    }
+    long length = bytes / (STREAMS * TURN_BYTES) * TURN_BYTES;
+    length = streaming && length >= STREAM_BYTES ? length : 0;
+    for (long done = 0; done < length; done += TURN_BYTES)
+        for (long turn = done; turn < STREAMS * length; turn += length)
+            UNROLLED for (int i = 0; i < TURN_BYTES; i += VECTOR_BYTES) {
+                fetch_early(from + turn + i + FETCH_BYTES);
+                store_vector(to + turn + i, *(global const loose_vector *)(from + turn + i), true);
+            }
+    for (long at = STREAMS * length; at < bytes; at += VECTOR_BYTES)
+        store_vector(to + at, *(global const loose_vector *)(from + at), streaming);
+}
+
+OUTLINE void move_run(target to, source from, long bytes, bool streaming) {
+    long head = min(bytes, bytes_to_boundary(to)), body = (bytes - head) & -VECTOR_BYTES;
+    if (head)
+        move_edge(to, from, 0, head);
+    if (streaming)
+        move_vectors(to + head, from ? from + head : 0, body, true);
+    else
+        move_vectors(to + head, from ? from + head : 0, body, false);
+    if (head + body < bytes)
+        move_edge(to, from, head + body, bytes);
 }
 
 /* Ignores alignment, so that every run of one length takes the same branches. */
 INLINE void move_short(target to, source from, long bytes) {
     long at = 0;
     for (; at + VECTOR_BYTES <= bytes; at += VECTOR_BYTES)
-        *(global loose_vector *)(to + at) = from ? *(global const loose_vector *)(from + at) : 0;
-    if (at < bytes)
-        move_edge(to + at, from ? from + at : 0, bytes - at);
+        MOVE_ONE(vector, at);
+    move_edge(to, from, at, bytes);
 }
 
-OUTLINE void move_long(target to, source from, long bytes, bool streaming) {
-    long head = bytes_to_boundary(to), end = head + ((bytes - head) & -VECTOR_BYTES);
-    if (head)
-        move_edge(to, from, head);
-    if (from)
-        for (long at = head; at < end; at += VECTOR_BYTES) {
-            fetch_early(from + min(at + FETCH_BYTES, end));
-            store_vector(to + at, *(global const loose_vector *)(from + at), streaming);
-        }
-    else
-        for (long at = head; at < end; at += VECTOR_BYTES)
-            store_vector(to + at, 0, streaming);
-    if (end < bytes)
-        move_edge(to + end, from ? from + end : 0, bytes - end);
+INLINE void move_row(target to, source from, int bytes) {
+    __builtin_assume(from != 0);
+    move_short(to, from, bytes);
+}
+
+INLINE void fetch_row(source from, int bytes) {
+    for (int at = 0; at < bytes; at += 64)
+        fetch_early(from + at);
+    fetch_early(from + bytes - 1);
 }
 
 INLINE void move_bytes(target to, source from, long bytes, runs_job job, piece p) {
-    if (bytes <= ZERO_BYTES)
-        move_short(to, from, bytes);
+    if (bytes > 4 * VECTOR_BYTES)
+        move_run(to, from, bytes, job.streaming);
     else
-        move_long(to, from, bytes, job.streaming);
+        move_short(to, from, bytes);
 }
 
 #endif

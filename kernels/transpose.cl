@@ -60,64 +60,112 @@ kernel void transpose(copy_job job, source from, target to, target scratch) {
 
 #else
 
-typedef JOIN(ELEMENT, SQUARE) side;
-typedef side __attribute__((aligned(1))) loose_side;
+/* A square's side is 16 bytes, since processors shuffle quickly only within such parts of a
+ * register. Two squares, one above the other, are turned at once. */
+#define SIDE (16 / SIZE)
+#define STRIP (2 * SIDE)
+typedef ELEMENT pair __attribute__((ext_vector_type(STRIP)));
+typedef pair __attribute__((aligned(1))) loose_pair;
+typedef uint4 __attribute__((aligned(1))) loose_side;
 
-/* Reads and writes whole sides, even where the square has fewer rows or columns. */
-INLINE void turn_square(target to, long to_step, source from, long from_step, int height) {
-    side a[SQUARE], b[SQUARE];
-    UNROLLED for (int i = 0; i < SQUARE; i++) {
-        source row = from + min(i, height - 1) * from_step;
-        a[i] = *(global const loose_side *)row;
-        fetch_early(row + SQUARE * from_step);
+/* A strip's rows are first copied one by one, so many bytes at a time. Read side by side, rows whose
+ * pitch is a power of two would push each other out of the caches. */
+#define HELD_BYTES 1024
+#define HELD_PITCH (HELD_BYTES + BLOCK_GAP)
+#define FETCH_STRIP_BYTES 2048
+/* Rows that lie closer than this are read where they are. */
+#define CLOSE_BYTES 128
+
+INLINE pair interleaved(pair a, pair b, int first) {
+    pair result;
+    UNROLLED for (int i = 0; i < STRIP; i++) {
+        int from = i / SIDE * SIDE + first + i % SIDE / 2;
+        result[i] = i % 2 ? b[from] : a[from];
     }
-    /* Each round moves one bit of the column's number into the row's. */
-    UNROLLED for (int round = 1; round < SQUARE; round *= 2) {
-        UNROLLED for (int i = 0; i < SQUARE / 2; i++) {
-            b[i] = (side)(a[2 * i].even, a[2 * i + 1].even);
-            b[i + SQUARE / 2] = (side)(a[2 * i].odd, a[2 * i + 1].odd);
+    return result;
+}
+
+INLINE void turn_squares(target to, long to_step, source from, long from_step) {
+    pair a[SIDE], b[SIDE];
+    UNROLLED for (int i = 0; i < SIDE; i++) {
+        uint4 upper = *(global const loose_side *)(from + i * from_step);
+        uint4 lower = *(global const loose_side *)(from + (i + SIDE) * from_step);
+        a[i] = __builtin_astype((uint8)(upper, lower), pair);
+    }
+    /* Each round moves one bit of the row's number into the column's. */
+    UNROLLED for (int round = 1; round < SIDE; round *= 2) {
+        UNROLLED for (int i = 0; i < SIDE; i++) {
+            b[i] = interleaved(a[i / 2], a[i / 2 + SIDE / 2], i % 2 * SIDE / 2);
         }
-        UNROLLED for (int i = 0; i < SQUARE; i++) {
+        UNROLLED for (int i = 0; i < SIDE; i++) {
             a[i] = b[i];
         }
     }
-    UNROLLED for (int i = 0; i < SQUARE; i++) {
-        *(global loose_side *)(to + i * to_step) = a[i];
+    UNROLLED for (int i = 0; i < SIDE; i++) {
+        *(global loose_pair *)(to + i * to_step) = a[i];
     }
 }
 
-/* Turns `height` rows, at most SQUARE. `end` is where the source ends. */
+/* Turns `height` rows, at most STRIP. It writes whole squares even where less is left. */
 OUTLINE void turn_strip(target to, long to_step, source from, long from_step, int height, int width,
-                        source end) {
-    source highest = from + max(0L, (height - 1) * from_step);
-    int column = 0;
-    for (; column < width && end - highest >= (column + SQUARE) * SIZE; column += SQUARE)
-        turn_square(to + column * to_step, to_step, from + column * SIZE, from_step, height);
-    for (; column < width; column++)
-        move_strided(to + column * to_step, SIZE, from + column * SIZE, from_step, SIZE, WIDEN_NONE,
-                     (piece){.count = height, .lanes = 1});
+                        target held) {
+    for (int done = 0; done < width * SIZE; done += HELD_BYTES) {
+        int bytes = min(HELD_BYTES, width * SIZE - done);
+        long ahead = (FETCH_STRIP_BYTES / bytes + 1) * from_step;
+        for (int i = 0; i < height; i++) {
+            source row = from + i * from_step + done;
+            /* Where rows are long, the processor fetches them itself. */
+            if (width * SIZE <= HELD_BYTES)
+                fetch_row(row + ahead, bytes);
+            move_row(held + i * HELD_PITCH, row, bytes);
+        }
+        for (int at = 0; at < bytes; at += SIDE * SIZE, to += SIDE * to_step)
+            turn_squares(to, to_step, held + at, HELD_PITCH);
+    }
+}
+
+/* Every `joined` lines are one run. */
+INLINE void write_lines(const copy_job *job, block b, source lines, int pitch, int joined) {
+    for (int line = 0; line < b.width; line += joined) {
+        /* A run's ends fill only part of a cache line, which must be read first. */
+        target later = b.to + (line + 4) * job->to_steps[1];
+        target end = later + b.height * job->to_steps[0];
+        if (bytes_to_boundary(later))
+            fetch_early(later);
+        if (bytes_to_boundary(end))
+            fetch_early(end);
+        move_piece(b.to + line * job->to_steps[1], job->to_steps[0], lines + line * pitch, SIZE,
+                   job->runs, (piece){.count = joined * b.height, .lanes = 1});
+    }
 }
 
 /* A block is turned into scratch memory that stays in cache, then leaves it in long runs. */
 kernel void transpose(copy_job job, source from, target to, target scratch) {
     long share = job.blocks / get_global_size(0) + 1, first = share * get_global_id(0);
     long from_step = job.from_steps[0], to_step = job.to_steps[0];
-    scratch += get_global_id(0) * SCRATCH_BYTES;
+    target held = scratch + get_global_id(0) * SCRATCH_BYTES;
+    scratch = held + STRIP * HELD_PITCH;
     for (long number = first; number < min(first + share, job.blocks); number++) {
         block b = block_numbered(&job, from, to, number);
-        int pitch = b.height * SIZE, whole = b.height & -SQUARE;
-        source end = from + job.from_end;
+        bool is_one_run = job.to_steps[1] == b.height * to_step;
+        /* The gap keeps the lines in different sets of the cache. */
+        int pitch = b.height * SIZE + (is_one_run ? 0 : BLOCK_GAP), whole = b.height & -STRIP;
         /* A last, short strip spills into the start of the next line, so it goes first. */
         if (whole < b.height)
             turn_strip(scratch + whole * SIZE, pitch, b.from + whole * from_step, from_step,
-                       b.height - whole, b.width, end);
-        for (int row = 0; row < whole; row += SQUARE)
-            turn_strip(scratch + row * SIZE, pitch, b.from + row * from_step, from_step, SQUARE,
-                       b.width, end);
-        int joined = job.to_steps[1] == b.height * to_step ? b.width : 1;
-        for (int line = 0; line < b.width; line += joined)
-            move_piece(b.to + line * job.to_steps[1], to_step, scratch + line * pitch, SIZE,
-                       job.runs, (piece){.count = joined * b.height, .lanes = 1});
+                       b.height - whole, b.width, held);
+        for (int row = 0; row < whole; row += STRIP) {
+            source strip = b.from + row * from_step;
+            /* A square may reach past its row's end, but not past the block's. */
+            bool is_close = from_step > 0 && from_step <= CLOSE_BYTES &&
+                            (b.height - row - STRIP) * from_step >= SIDE * SIZE;
+            if (!is_close)
+                turn_strip(scratch + row * SIZE, pitch, strip, from_step, STRIP, b.width, held);
+            for (int column = 0; is_close && column < b.width; column += SIDE)
+                turn_squares(scratch + row * SIZE + column * pitch, pitch, strip + column * SIZE,
+                             from_step);
+        }
+        write_lines(&job, b, scratch, pitch, is_one_run ? b.width : 1);
     }
     drain_stores();
 }

@@ -8,7 +8,7 @@ typedef struct sl_mover {
     sl_events events;
     sl_staging staging;
     sl_buffer chunk;   /* on the device, in the host's order */
-    sl_buffer blocks;  /* a transposition's scratch memory */
+    sl_buffer scratch; /* of the cpu shape's work-items */
     sl_buffer mirrors; /* of tensors that the multiplexing kernel cannot reach */
     sl_scratch heads;
 } sl_mover;

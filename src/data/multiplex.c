@@ -5,10 +5,13 @@
 /* Rows of a device's index that one work-item checks. */
 enum { GPU_CHOICES = 4, CPU_CHOICES = 32768 };
 
+/* The cpu shape batches rows up to this length, in batches that stay in the nearest cache. */
+enum { SHORT_ROW_BYTES = 2048, BATCH_BYTES = 8192 };
+
 static const char *const sources[] = {data_h, runs_cl, multiplex_cl, NULL};
 static const sl_program choose_program = {"choose", sources, sizeof(choose_job), 2};
 static const sl_program multiplex_program = {"multiplex", sources, sizeof(multiplex_job),
-                                             2 + HEADS};
+                                             3 + HEADS};
 
 static table_start *table_of(const shardloss_event *event) {
     return event->table.host.data;
@@ -151,6 +154,15 @@ static bool send_table(sl_routing *r, const sl_kernel *choose) {
            sl_buffer_pull(device, table, 0, sizeof(int), task->error);
 }
 
+static int64_t batch_rows(const sl_routing *r, int first, int count) {
+    int64_t size = r->merged->tensor.element_bytes, bytes = r->width * size;
+    bool fits = !r->task.device->gpu_shape && bytes <= SHORT_ROW_BYTES && r->merged->place.step == size;
+    for (const sl_head *head = &r->heads[first]; fits && head < &r->heads[first + count]; head++)
+        fits = !head->memory ||
+               (head->place.step == size && (!r->backward || head->place.row_step == bytes));
+    return fits ? sl_min(BATCH_ROWS, BATCH_BYTES / bytes) : 0;
+}
+
 static bool launch(sl_routing *r, const sl_kernel *kernel, int first) {
     const sl_tensor *merged = &r->merged->tensor;
     multiplex_job work = {.runs = {r->rows, r->width, merged->element_bytes},
@@ -158,16 +170,21 @@ static bool launch(sl_routing *r, const sl_kernel *kernel, int first) {
                           .first = first,
                           .count = sl_min(HEADS, r->count - first),
                           .backward = r->backward};
-    cl_mem buffers[2 + HEADS] = {r->task.event->table.memory, r->merged->memory};
+    cl_mem buffers[3 + HEADS] = {r->task.event->table.memory, r->task.mover->scratch.memory, r->merged->memory};
     int64_t present = 0;
     for (int i = 0; i < work.count; i++) {
-        buffers[2 + i] = r->heads[first + i].memory;
-        present += buffers[2 + i] != NULL;
+        buffers[3 + i] = r->heads[first + i].memory;
+        present += buffers[3 + i] != NULL;
     }
     if (present == 0)
         return true;
     int64_t bytes = merged->elements * merged->element_bytes * (r->backward ? present : 1);
     int64_t groups = sl_share_runs(r->task.device, &work.runs, bytes);
+    work.batch_rows = batch_rows(r, first, (int)work.count);
+    if (work.batch_rows) {
+        work.runs.streaming = sl_streams(bytes, BATCH_BYTES);
+        groups = sl_min(groups, r->task.device->threads); /* each has its scratch memory */
+    }
     return sl_kernel_launch(r->task.device, kernel, &work, buffers, groups, NULL, r->task.error);
 }
 
@@ -176,7 +193,7 @@ static void route(sl_routing *r) {
     sl_kernel *choose = NULL, *kernel = NULL;
     for (int i = 0; i <= r->count; i++)
         r->heads[i].wrapper = NULL;
-    bool ok = start_table(r) && place_all(r) &&
+    bool ok = start_table(r) && place_all(r) && sl_task_reserve_scratch(task) &&
               sl_kernel_get(task->device, &multiplex_program, "", &kernel, task->error) &&
               (!r->index.memory ||
                sl_kernel_get(task->device, &choose_program, "", &choose, task->error)) &&

@@ -9,11 +9,12 @@ enum {
     THREAD_BYTES = 128 << 10,
     /* Streaming stores save reading each line first, and leave nothing in cache for the next
      * kernel. A short run has too many lines that it only partly fills. */
-    STREAMING_BYTES = 8 << 20,
-    STREAMING_RUN_BYTES = 1024,
+    STREAMING_BYTES = 16 << 20,
+    STREAMING_RUN_BYTES = 256,
     /* A cpu block's runs in the target. Longer ones leave shorter runs in the source. */
     BLOCK_RUN_BYTES = 1024,
-    BLOCK_BYTES = 128 << 10
+    /* The rest of the scratch memory holds a strip. */
+    BLOCK_BYTES = SCRATCH_BYTES - (40 << 10)
 };
 
 static const sl_program copy_program = {
@@ -21,9 +22,19 @@ static const sl_program copy_program = {
 static const sl_program transpose_program = {
     "transpose", (const char *const[]){data_h, runs_cl, transpose_cl, NULL}, sizeof(copy_job), 3};
 
+bool sl_streams(int64_t bytes, int64_t run_bytes) {
+    return bytes >= STREAMING_BYTES && run_bytes >= STREAMING_RUN_BYTES;
+}
+
+bool sl_task_reserve_scratch(sl_task *task) {
+    size_t bytes = (size_t)task->device->most_threads * SCRATCH_BYTES;
+    return task->device->gpu_shape ||
+           sl_buffer_reserve(task->device, &task->mover->scratch, bytes, false, task->error);
+}
+
 int64_t sl_share_runs(const sl_device *device, runs_job *work, int64_t bytes) {
     int64_t size = work->widen ? 4 : work->size;
-    work->streaming = bytes >= STREAMING_BYTES && work->width * size >= STREAMING_RUN_BYTES;
+    work->streaming = sl_streams(bytes, work->width * size);
     if (!device->gpu_shape)
         return bytes / THREAD_BYTES;
     int64_t in_vector = 16 / size, lanes = 1;
@@ -60,11 +71,9 @@ static bool find_kernel(sl_task *task, sl_layout *layout, bool *transposes, sl_k
     *transposes = arrange(layout);
     if (*transposes)
         (void)snprintf(options, sizeof options, "-DSIZE=%d", (int)layout->from.size);
-    size_t scratch = (size_t)task->device->most_threads * SCRATCH_BYTES;
     return sl_kernel_get(task->device, *transposes ? &transpose_program : &copy_program, options,
                          kernel, task->error) &&
-           (!*transposes || task->device->gpu_shape ||
-            sl_buffer_reserve(task->device, &task->mover->blocks, scratch, false, task->error));
+           (!*transposes || sl_task_reserve_scratch(task));
 }
 
 static copy_job job_for(const sl_layout *box) {
@@ -78,17 +87,18 @@ static copy_job job_for(const sl_layout *box) {
         work.from_steps[i] = box->from.steps[i];
         work.to_steps[i] = box->to.steps[i];
     }
-    int64_t low = 0, high = 0;
-    sl_side_span(box, &box->from, &low, &high);
-    work.from_end = box->from.offset + high;
     return work;
 }
 
-static void cut_blocks(const sl_device *device, copy_job *work) {
+static void cut_blocks(const sl_device *device, copy_job *work, int64_t bytes) {
     work->block[0] = work->block[1] = GPU_BLOCK;
     if (!device->gpu_shape) {
         work->block[0] = sl_min(work->lengths[0], BLOCK_RUN_BYTES / work->runs.size);
-        work->block[1] = BLOCK_BYTES / (work->block[0] * work->runs.size) / SQUARE * SQUARE;
+        int64_t line = work->block[0] * work->runs.size;
+        bool is_one_run = work->to_steps[1] == work->block[0] * work->to_steps[0];
+        line += is_one_run ? 0 : BLOCK_GAP;
+        work->block[1] = BLOCK_BYTES / line / BLOCK_LINES * BLOCK_LINES;
+        work->runs.streaming = sl_streams(bytes, is_one_run ? BLOCK_BYTES : work->block[0] * work->to_steps[0]);
     }
     work->blocks = work->runs.rows / work->lengths[1] *
                    sl_divide_up(work->lengths[0], work->block[0]) *
@@ -101,10 +111,10 @@ static bool launch(sl_task *task, const sl_kernel *kernel, bool transposes, cons
     int64_t bytes = sl_layout_elements(box) * box->to.size;
     int64_t groups = sl_share_runs(device, &work.runs, bytes);
     if (transposes) {
-        cut_blocks(device, &work);
+        cut_blocks(device, &work, bytes);
         groups = device->gpu_shape ? work.blocks : sl_min(groups, device->threads);
     }
-    cl_mem buffers[] = {box->from.memory, box->to.memory, task->mover->blocks.memory};
+    cl_mem buffers[] = {box->from.memory, box->to.memory, task->mover->scratch.memory};
     task->enqueued = true;
     return sl_kernel_launch(device, kernel, &work, buffers, groups, NULL, task->error);
 }

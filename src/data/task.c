@@ -39,7 +39,7 @@ void sl_mover_close(sl_device *device, sl_mover *mover) {
     sl_events_close(&mover->events);
     sl_staging_close(device, &mover->staging);
     sl_buffer_free(&mover->chunk);
-    sl_buffer_free(&mover->blocks);
+    sl_buffer_free(&mover->scratch);
     sl_buffer_free(&mover->mirrors);
     sl_scratch_free(&mover->heads);
 }

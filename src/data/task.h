@@ -34,6 +34,11 @@ bool sl_task_move(sl_task *task, const sl_tensor *from, const sl_tensor *to);
 bool sl_task_rearrange(sl_task *task, const sl_layout *layout);
 bool sl_task_prepare(sl_task *task, const sl_layout *layout);
 
+bool sl_task_reserve_scratch(sl_task *task);
+
+/* Whether to use streaming stores, for so many bytes in runs of that length. */
+bool sl_streams(int64_t bytes, int64_t run_bytes);
+
 /* Completes a job that has its rows, width and types, and that writes `bytes` in all. Returns how
  * many groups it can use. */
 int64_t sl_share_runs(const sl_device *device, runs_job *work, int64_t bytes);

@@ -11,21 +11,21 @@ typedef struct routing {
     tensor *heads[MOST_HEADS], *merged, *index;
 } routing;
 
-static layout draw_place(const shardloss_context *context, rng *random) {
-    return layout_on(one_in(random, 2) ? context : NULL, one_in(random, 3) ? NULL : random);
+static layout draw_place(const shardloss_context *context, rng *random, bool packed) {
+    return layout_on(one_in(random, 2) ? context : NULL, packed || one_in(random, 3) ? NULL : random);
 }
 
 static routing draw_routing(const shardloss_context *context, rng *random, int count,
-                            DLDataType type, dimensions dims, bool backward) {
+                            DLDataType type, dimensions dims, bool backward, bool packed) {
     routing r = {.count = count};
     int absent = backward ? (int)draw_integer(random, 1, 8) : 0;
     for (int i = 0; i < count; i++)
         if (!absent || !one_in(random, absent))
-            r.heads[i] = random_tensor(random, type, dims, draw_place(context, random));
-    r.merged = random_tensor(random, type, dims, draw_place(context, random));
+            r.heads[i] = random_tensor(random, type, dims, draw_place(context, random, packed));
+    r.merged = random_tensor(random, type, dims, draw_place(context, random, packed));
     r.index = tensor_new(one_in(random, 2) ? I32 : I64,
                          (dimensions){1 + one_in(random, 2), {dims.length[0], 1}, 0},
-                         draw_place(context, random));
+                         draw_place(context, random, packed));
     for (int64_t row = 0; row < dims.length[0]; row++)
         tensor_set(r.index, 0, row, (double)draw_integer(random, 0, count - 1));
     return r;
@@ -63,7 +63,7 @@ static void random_case(shardloss_context *context, rng *random, int number) {
     const int counts[] = {1, 2, 2, 2, 3, 5, 33};
     int count = DRAW_FROM(random, counts);
     dimensions dims = draw_dimensions(random, 1, (is_small_run() ? 2000 : 20000) / count);
-    routing r = draw_routing(context, random, count, draw_type(random), dims, number % 2);
+    routing r = draw_routing(context, random, count, draw_type(random), dims, number % 2, one_in(random, 3));
     check(context, &r, number % 2);
 }
 
@@ -73,32 +73,32 @@ static void random_layouts_types_and_shapes(void) {
 
 static void many_heads_case(shardloss_context *context, rng *random, int number) {
     dimensions dims = is_small_run() ? matrix(5, 3) : matrix(300, 7);
-    routing r = draw_routing(context, random, MOST_HEADS, draw_type(random), dims, number);
-    check(context, &r, number);
+    routing r = draw_routing(context, random, MOST_HEADS, draw_type(random), dims, number % 2, number / 2);
+    check(context, &r, number % 2);
 }
 
 static void two_hundred_heads(void) {
-    for_each_setup(many_heads_case, 2);
+    for_each_setup(many_heads_case, 4);
 }
 
-/* Enough for several threads, which then split rows; the last has streaming stores too. */
+/* Enough for several threads, which then split rows; the last two have streaming stores too. */
 static void large_case(shardloss_context *context, rng *random, int number) {
-    const dimensions shapes[] = {matrix(70001, 3), matrix(2, 100003), matrix(211, 5003)};
-    DLDataType type = number / 2 == 2 ? F64 : BF16;
-    routing r = draw_routing(context, random, 2, type, shapes[number / 2], number % 2);
+    const dimensions shapes[] = {matrix(70001, 3), matrix(2, 100003), matrix(211, 10007), matrix(21001, 101)};
+    DLDataType type = number / 2 >= 2 ? F64 : BF16;
+    routing r = draw_routing(context, random, 2, type, shapes[number / 2], number % 2, true);
     check(context, &r, number % 2);
 }
 
 static void large_tensors(void) {
     if (!is_small_run())
-        for_each_setup(large_case, 6);
+        for_each_setup(large_case, 8);
 }
 
 static void bad_index_case(shardloss_context *context, rng *random, int number) {
     const double values[] = {3, -1, 0x1p32 + 1, -0x1p32};
     bool backward = number % 2;
     int64_t rows = is_small_run() || number > 1 ? 90 : 70001;
-    routing r = draw_routing(context, random, 3, F32, matrix(rows, 3), backward);
+    routing r = draw_routing(context, random, 3, F32, matrix(rows, 3), backward, false);
     int64_t row = draw_integer(random, 0, rows - 1);
     tensor_set(r.index, 0, rows - 1, 7);
     tensor_set(r.index, 0, row, values[number / 2 % (r.index->dl.dtype.bits / 16)]);
@@ -151,7 +151,7 @@ static void a_known_answer_also_in_place(void) {
 }
 
 static void broadcast_case(shardloss_context *context, rng *random, int number) {
-    routing r = draw_routing(context, random, 2, F32, matrix(9, 70), true);
+    routing r = draw_routing(context, random, 2, F32, matrix(9, 70), true, false);
     r.merged = random_tensor(random, F32, matrix(9, 70),
                              (layout){.strides = (const int64_t[]){number % 2, number / 2}});
     check(context, &r, true);

@@ -44,7 +44,7 @@ static void random_layouts_types_and_shapes(void) {
 
 /* Larger than all the staging slots, and than what threads and streaming stores start at. */
 static void large_case(shardloss_context *context, rng *random, int number) {
-    int64_t rows = is_small_run() ? 67 : 1031, columns = is_small_run() ? 71 : 2213;
+    int64_t rows = is_small_run() ? 67 : 1031, columns = is_small_run() ? 71 : 4099;
     const int64_t by_columns[] = {1, rows}, padded[] = {columns + 3, 1};
     const int64_t *strides[] = {NULL, by_columns, padded};
     tensor *remote = random_tensor(random, number == 1 ? BF16 : F32, matrix(rows, columns),

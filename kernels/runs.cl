@@ -240,9 +240,10 @@ INLINE void move_short(target to, source from, long bytes) {
     move_edge(to, from, at, bytes);
 }
 
+/* From a source that is not NULL. Saying so spares a test at each move. */
 INLINE void move_row(target to, source from, int bytes) {
-    __builtin_assume(from != 0);
-    move_short(to, from, bytes);
+    if (from)
+        move_short(to, from, bytes);
 }
 
 INLINE void fetch_row(source from, int bytes) {

@@ -68,8 +68,8 @@ typedef ELEMENT pair __attribute__((ext_vector_type(STRIP)));
 typedef pair __attribute__((aligned(1))) loose_pair;
 typedef uint4 __attribute__((aligned(1))) loose_side;
 
-/* A strip's rows are first copied one by one, so many bytes at a time. Read side by side, rows whose
- * pitch is a power of two would push each other out of the caches. */
+/* A strip's rows are first copied one by one, so many bytes at a time. Read side by side, rows
+ * whose pitch is a power of two would push each other out of the caches. */
 #define HELD_BYTES 1024
 #define HELD_PITCH (HELD_BYTES + BLOCK_GAP)
 #define FETCH_STRIP_BYTES 2048

@@ -156,7 +156,8 @@ static bool send_table(sl_routing *r, const sl_kernel *choose) {
 
 static int64_t batch_rows(const sl_routing *r, int first, int count) {
     int64_t size = r->merged->tensor.element_bytes, bytes = r->width * size;
-    bool fits = !r->task.device->gpu_shape && bytes <= SHORT_ROW_BYTES && r->merged->place.step == size;
+    bool fits =
+        !r->task.device->gpu_shape && bytes <= SHORT_ROW_BYTES && r->merged->place.step == size;
     for (const sl_head *head = &r->heads[first]; fits && head < &r->heads[first + count]; head++)
         fits = !head->memory ||
                (head->place.step == size && (!r->backward || head->place.row_step == bytes));
@@ -165,12 +166,13 @@ static int64_t batch_rows(const sl_routing *r, int first, int count) {
 
 static bool launch(sl_routing *r, const sl_kernel *kernel, int first) {
     const sl_tensor *merged = &r->merged->tensor;
-    multiplex_job work = {.runs = {r->rows, r->width, merged->element_bytes},
+    multiplex_job work = {.runs = {r->rows, r->width, .size = merged->element_bytes},
                           .merged = r->merged->place,
                           .first = first,
                           .count = sl_min(HEADS, r->count - first),
                           .backward = r->backward};
-    cl_mem buffers[3 + HEADS] = {r->task.event->table.memory, r->task.mover->scratch.memory, r->merged->memory};
+    cl_mem buffers[3 + HEADS] = {r->task.event->table.memory, r->task.mover->scratch.memory,
+                                 r->merged->memory};
     int64_t present = 0;
     for (int i = 0; i < work.count; i++) {
         buffers[3 + i] = r->heads[first + i].memory;

@@ -98,7 +98,8 @@ static void cut_blocks(const sl_device *device, copy_job *work, int64_t bytes) {
         bool is_one_run = work->to_steps[1] == work->block[0] * work->to_steps[0];
         line += is_one_run ? 0 : BLOCK_GAP;
         work->block[1] = BLOCK_BYTES / line / BLOCK_LINES * BLOCK_LINES;
-        work->runs.streaming = sl_streams(bytes, is_one_run ? BLOCK_BYTES : work->block[0] * work->to_steps[0]);
+        work->runs.streaming =
+            sl_streams(bytes, is_one_run ? BLOCK_BYTES : work->block[0] * work->to_steps[0]);
     }
     work->blocks = work->runs.rows / work->lengths[1] *
                    sl_divide_up(work->lengths[0], work->block[0]) *

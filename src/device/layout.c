@@ -20,7 +20,7 @@ sl_layout sl_layout_of(const sl_tensor *from, const sl_tensor *to) {
     for (int i = 0; i < to->axes; i++)
         layout.lengths[i] = to->shape[to->axes - 1 - i];
     layout.from = from ? side_of(from) : (sl_side){.size = to->element_bytes};
-    if (layout.from.size != layout.to.size)
+    if (from && layout.from.size != layout.to.size)
         layout.widen = from->type.code == kDLBfloat ? WIDEN_BF16 : WIDEN_F16;
     return layout;
 }

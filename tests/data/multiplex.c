@@ -12,7 +12,8 @@ typedef struct routing {
 } routing;
 
 static layout draw_place(const shardloss_context *context, rng *random, bool packed) {
-    return layout_on(one_in(random, 2) ? context : NULL, packed || one_in(random, 3) ? NULL : random);
+    return layout_on(one_in(random, 2) ? context : NULL,
+                     packed || one_in(random, 3) ? NULL : random);
 }
 
 static routing draw_routing(const shardloss_context *context, rng *random, int count,
@@ -63,7 +64,8 @@ static void random_case(shardloss_context *context, rng *random, int number) {
     const int counts[] = {1, 2, 2, 2, 3, 5, 33};
     int count = DRAW_FROM(random, counts);
     dimensions dims = draw_dimensions(random, 1, (is_small_run() ? 2000 : 20000) / count);
-    routing r = draw_routing(context, random, count, draw_type(random), dims, number % 2, one_in(random, 3));
+    routing r = draw_routing(context, random, count, draw_type(random), dims, number % 2,
+                             one_in(random, 3));
     check(context, &r, number % 2);
 }
 
@@ -73,7 +75,8 @@ static void random_layouts_types_and_shapes(void) {
 
 static void many_heads_case(shardloss_context *context, rng *random, int number) {
     dimensions dims = is_small_run() ? matrix(5, 3) : matrix(300, 7);
-    routing r = draw_routing(context, random, MOST_HEADS, draw_type(random), dims, number % 2, number / 2);
+    routing r =
+        draw_routing(context, random, MOST_HEADS, draw_type(random), dims, number % 2, number / 2);
     check(context, &r, number % 2);
 }
 
@@ -83,7 +86,8 @@ static void two_hundred_heads(void) {
 
 /* Enough for several threads, which then split rows; the last two have streaming stores too. */
 static void large_case(shardloss_context *context, rng *random, int number) {
-    const dimensions shapes[] = {matrix(70001, 3), matrix(2, 100003), matrix(211, 10007), matrix(21001, 101)};
+    const dimensions shapes[] = {matrix(70001, 3), matrix(2, 100003), matrix(211, 10007),
+                                 matrix(21001, 101)};
     DLDataType type = number / 2 >= 2 ? F64 : BF16;
     routing r = draw_routing(context, random, 2, type, shapes[number / 2], number % 2, true);
     check(context, &r, number % 2);

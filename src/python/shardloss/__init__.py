@@ -13,6 +13,7 @@ from ._errors import (
     OutOfMemoryError,
 )
 from ._library import library as _c
+from ._multiplex import multiplex, multiplex_backward
 from ._numpy import (
     cross_entropy,
     cross_entropy_backward,
@@ -41,6 +42,8 @@ __all__ = [
     "even_shard",
     "info",
     "log_softmax",
+    "multiplex",
+    "multiplex_backward",
     "softmax",
     "softmax_backward",
     "topk",

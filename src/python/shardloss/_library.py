@@ -22,6 +22,7 @@ from typing import Any
 library = CDLL(str(Path(__file__).with_name("libshardloss.so")))
 
 RANK_ORDER = -1
+MOST_HEADS = 4096
 
 Allgather = CFUNCTYPE(c_int, c_void_p, c_void_p, c_void_p, c_size_t)
 Sum = CFUNCTYPE(c_int, c_void_p, c_void_p, c_size_t)
@@ -157,3 +158,5 @@ _declare("softmax_backward", c_int, _context, _problem, _tensor, _tensor)
 _declare("log_softmax_backward", c_int, _context, _problem, _tensor, _tensor)
 _declare("linear_loss", c_int, _context, POINTER(Linear), _problem, _upstream, _results)
 _declare("topk", c_int, _context, _problem, c_int64, _tensor, _tensor)
+_declare("multiplex", c_int, _context, POINTER(_tensor), c_int, _tensor, _tensor, c_void_p)
+_declare("multiplex_grad", c_int, _context, _tensor, _tensor, POINTER(_tensor), c_int, c_void_p)

@@ -14,6 +14,7 @@ from ._functional import (
     vocab_parallel_cross_entropy,
 )
 from ._linear import linear_cross_entropy
+from ._multiplex import multiplex
 
 __all__ = [
     "Statistics",
@@ -24,6 +25,7 @@ __all__ = [
     "linear_cross_entropy",
     "log_probs",
     "log_softmax",
+    "multiplex",
     "softmax",
     "statistics",
     "topk",

@@ -1,6 +1,9 @@
 #include "train/model.h"
 
+#include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 enum {
     TOP = 5,
@@ -32,6 +35,21 @@ static bool join_grid(struct model *model) {
     return job_agree(job, ok);
 }
 
+/* The system would grant too much memory, and kill the process later. */
+static bool check_size(const struct model *model) {
+    shardloss_info device = SHARDLOSS_INFO_INIT;
+    shardloss_context_info(model->context, &device);
+    double bytes = (double)model->count * (double)model->width * sizeof(float);
+    double limit = (double)device.buffer_limit;
+    if (!device.is_gpu)
+        limit = fmin(limit, (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE) / ROLES);
+    return bytes <= limit ||
+           REFUSE(&model->job->failure,
+                  "%" PRId64 " classes give a rank %.3g GB of weights, and its limit is %.3g GB: "
+                  "share them among more devices",
+                  model->settings->classes, bytes / 1e9, limit / 1e9);
+}
+
 bool model_create(struct model *model, struct job *job, const struct train_settings *settings,
                   int64_t width, const DLTensor *class_weights) {
     *model = (struct model){.job = job,
@@ -39,16 +57,9 @@ bool model_create(struct model *model, struct job *job, const struct train_setti
                             .width = width,
                             .parameters = settings->no_bias ? 1 : PARAMETERS,
                             .class_weights = class_weights};
-    shardloss_info device = SHARDLOSS_INFO_INIT;
     if (!join_grid(model))
         return false;
-    shardloss_context_info(model->context, &device);
-    double bytes = (double)model->count * (double)width * sizeof(float);
-    bool ok = bytes <= (double)device.buffer_limit ||
-              REFUSE(&job->failure,
-                     "a rank's part of the weight takes %.3g GB, and the device's limit is %.3g: "
-                     "share the classes among more ranks",
-                     bytes / 1e9, (double)device.buffer_limit / 1e9);
+    bool ok = check_size(model);
     for (int parameter = 0; parameter < model->parameters; parameter++) {
         struct box box = model_box(model, parameter);
         for (int role = 0; ok && role < ROLES; role++)

@@ -40,7 +40,7 @@ def test_follows_pytorch_and_loads_into_it():
     logits, truth = layer(held_out)[truth >= 0], truth[truth >= 0]
     hits = (logits.topk(5).indices == truth[:, None]).double()
     assert result["validation_loss"] == close_to(F.cross_entropy(logits, truth).item())
-    assert [result["top1"], result["top5"]] == close_to([hits[:, 0].mean(), hits.sum(1).mean()])
+    assert [result["top1"], result["top5"]] == close_to(hits.cumsum(1).mean(0)[[0, 4]].tolist())
     assert 0 < result["top1"] < result["top5"] < 1
     assert len(metrics("top5")) == 3
 

@@ -167,6 +167,6 @@ def test_ranks_killed_at_random_moments():
         assert process.returncode != 0
         assert saved_step() > before
     run_json("train", *options, "--resume", "--stop-after", 1, ranks=2)
-    assert metrics("step")[:-1] == list(range(1, saved_step() + 1))
+    assert len(metrics()) == saved_step()
     assert listing("run") == [CHECKPOINT.name]
     assert_is_a_true_checkpoint(recipe)

@@ -6,7 +6,7 @@ enum {
     HOST_CHUNK_ROWS = 512,
     DEVICE_CHUNK_ROWS = 2048,
     /* A 16-bit weight gradient takes memory for its lower halves, and the logits make way. */
-    HOST_CHUNK_ROWS_BESIDE_HALVES = 192,
+    HOST_CHUNK_ROWS_BESIDE_HALVES = 144,
     /* With few classes a chunk has more rows, to be worth its messages. With very many it has
      * fewer, down to where the products would only wait for memory. */
     LEAST_CHUNK_BYTES = 4 << 20,

@@ -9,7 +9,7 @@ enum {
     THREAD_BYTES = 128 << 10,
     /* Streaming stores save reading each line first, and leave nothing in cache for the next
      * kernel. A short run has too many lines that it only partly fills. */
-    STREAMING_BYTES = 16 << 20,
+    STREAMING_BYTES = 12 << 20,
     STREAMING_RUN_BYTES = 256,
     /* A cpu block's runs in the target. Longer ones leave shorter runs in the source. */
     BLOCK_RUN_BYTES = 1024,

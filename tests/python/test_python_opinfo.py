@@ -25,6 +25,11 @@ def call(function, sample, x):
 def test_samples(op):
     samples = list(op.sample_inputs("cpu", torch.float64, requires_grad=True))
     assert len(samples) >= 5
+    for sample in samples:
+        if (weight := sample.kwargs.get("weight")) is not None and (weight < 0).any():
+            with pytest.raises(ValueError, match="not negative"):  # listed in docs/python.md
+                call(OURS[op.name], sample, sample.input)
+            sample.kwargs["weight"] = weight.abs()
     for sample in samples + [sample.noncontiguous() for sample in samples]:
         expected = ref.with_gradient(functools.partial(call, op, sample), sample.input)
         found = ref.with_gradient(functools.partial(call, OURS[op.name], sample), sample.input)

@@ -199,9 +199,12 @@ OUTLINED void emit_packed(const factors *restrict k, const unit *restrict u, lon
 /* The classes [begin, end), or zeros there. */
 INLINE void emit_classes(const factors *k, const unit *u, long begin, long end, bool zeros) {
     source from = zeros ? ZEROS : keeps_powers(u) ? FROM_POWERS : FROM_LOGITS;
-    bool stream = CAN_STREAM && u->job->stream >= (zeros ? STREAM_ZEROS : STREAM_ALL);
+    /* Which NaN an operation passes on differs between the loops, so in the cpu shape the address
+     * must not choose among them. */
+    bool any_loop = GPU_SHAPE || ACROSS || zeros || !any(isnan((vec)k->base));
+    bool stream = CAN_STREAM && any_loop && u->job->stream >= (zeros ? STREAM_ZEROS : STREAM_ALL);
     /* A CPU gains from aligned stores too, but not on a short row. */
-    bool aligns = !ACROSS && (GPU_SHAPE || stream || end - begin >= 128 * LANES);
+    bool aligns = !ACROSS && any_loop && (GPU_SHAPE || stream || end - begin >= 128 * LANES);
     long head = aligns ? min(end - begin, (long)misalignment(u, VIEW_OUTPUT, begin)) : 0;
     if (head && u->member == 0)
         emit_ragged(k, u, 0, begin, begin + head, from);

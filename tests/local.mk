@@ -4,6 +4,7 @@
 C_TESTS = \
     tests/loss/random \
     tests/loss/cases \
+    tests/loss/bits \
     tests/loss/differences \
     tests/loss/refusals \
     tests/loss/large \

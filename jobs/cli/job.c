@@ -39,6 +39,8 @@ bool job_start(struct job *job) {
     *job = (struct job){.timeout = 600};
     /* A run without a launcher then starts no daemon. */
     setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
+    /* hwloc would start OpenCL inside MPI_Init, before the library has configured it. */
+    setenv("HWLOC_COMPONENTS", "-opencl,-gl", 0);
     int provided;
     MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided);
     MPI_Comm_rank(MPI_COMM_WORLD, &job->rank);

@@ -131,7 +131,7 @@ static void add_row(reference *r, int64_t row, double lse) {
     target t = target_of(b, row);
     double weight = or_default(b->row_weights, row, 1);
     if (b->labels || b->soft_targets || b->teacher) {
-        out->z_loss = weight * b->options.z_loss * t.w_y * lse * lse;
+        out->z_loss = b->options.z_loss == 0 ? 0 : weight * b->options.z_loss * t.w_y * lse * lse;
         out->loss = weight * target_loss(&t, log_p, b->vocab) + out->z_loss;
     }
     out->lse = lse;

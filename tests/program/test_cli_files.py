@@ -5,6 +5,7 @@ import json
 import os
 import pickle
 import resource
+import sys
 import struct
 from pathlib import Path
 
@@ -196,7 +197,8 @@ def test_each_rank_reads_its_own_part_in_bounded_memory():
     shares = [int(x.split()[1]) / (4 * rows * classes) for x in lines if "rchar" in x]
     assert shares == pytest.approx([0.5, 0.5], abs=0.05)
 
-    pid = os.posix_spawn(PROGRAM, [PROGRAM, "loss", *INPUTS], os.environ)
-    _, status, usage = os.wait4(pid, 0)
-    assert status == 0
-    assert usage.ru_maxrss * 1024 < 4 * rows * classes / 2
+    # A process inherits its parent's peak, so the parent must be a small one.
+    parent = "import os, resource as r, sys; assert os.spawnv(os.P_WAIT, sys.argv[1], sys.argv[1:]) == 0"
+    parent += "; print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
+    kib = launch([sys.executable, "-c", parent, PROGRAM, "loss", *INPUTS]).stdout.split()[-1]
+    assert int(kib) * 1024 < 4 * rows * classes / 2

@@ -80,12 +80,16 @@ def test_overwritten_dtensor_raises(leaf):
 
 
 def test_dtensor_softmax_and_topk(leaf):
-    for inplace in (False, True):
-        output = sl.log_softmax(leaf.clone(), inplace=inplace)
-        assert output.placements == leaf.placements
-        ref.assert_close(output.full_tensor(), X.double().log_softmax(1))
-        gradient = torch.autograd.grad(output.sum(), leaf)[0].full_tensor()
-        ref.assert_close(gradient, 1 - 131 * X.double().softmax(1))
+    output = sl.log_softmax(leaf)
+    assert output.placements == leaf.placements
+    ref.assert_close(output.full_tensor(), X.double().log_softmax(1))
+    gradient = torch.autograd.grad(output.sum(), leaf)[0].full_tensor()
+    ref.assert_close(gradient, 1 - 131 * X.double().softmax(1))
+    with pytest.raises(ValueError, match="in place"):
+        sl.log_softmax(leaf.clone(), inplace=True)
+    overwritten = leaf.detach().clone()
+    sl.log_softmax(overwritten, inplace=True)
+    ref.assert_close(overwritten.full_tensor(), X.double().log_softmax(1))
     assert torch.equal(sl.topk(leaf, 3).indices.full_tensor(), X.topk(3).indices)
 
 

@@ -266,6 +266,8 @@ def _softmax(
         _autograd.check_constants(options)
         logits = sharding.local(input if dtype is None else input.to(dtype))
         if inplace and _autograd.needs_gradient(logits):
+            if type(sharding) is not Sharding:
+                raise ValueError("autograd cannot follow a DTensor's softmax in place")
             _autograd.check_overwritable(logits)
             if options.get("softcap"):
                 raise ValueError("with a softcap, backward needs the logits: leave out inplace")

@@ -159,7 +159,8 @@ bool train_command(struct job *job, int argc, char **argv) {
     struct failure *failure = &job->failure;
     bool ok = read_settings(&t, argc, argv) &&
               job_agree(job, open_datasets(&t, failure) && read_class_weights(&t, failure) &&
-                                 find_position(&t, failure) && spare_inputs(&t, failure) && keep_outputs_apart(&t, failure)) &&
+                                 find_position(&t, failure) && spare_inputs(&t, failure) &&
+                                 keep_outputs_apart(&t, failure)) &&
               prepare_model(&t) &&
               job_agree_on_root(job, log_open(&t.log, job, &t.settings, t.position.step, failure));
     if (ok)

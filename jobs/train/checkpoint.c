@@ -196,17 +196,20 @@ bool model_save(struct model *model, const char *path, const struct position *po
                 bool rehearsal) {
     struct job *job = model->job;
     struct outputs outputs = {.metadata = make_metadata(model, position), .durable = true};
-    int roles = position ? GRADIENT : 1, count = model->parameters * roles;
+    int parameters = model->parameters > BIAS ? PARAMETERS : 1, roles = position ? GRADIENT : 1;
     bool ok = true;
-    for (int i = 0; ok && i < count; i++) {
-        struct shape shape = model_shape(model, i / roles);
-        ok = outputs_add(&outputs, path, names[i / roles][i % roles], TYPE_F32, &shape, false,
-                         &job->failure);
+    for (int parameter = 0; parameter < parameters; parameter++) {
+        struct shape shape = model_shape(model, parameter);
+        for (int role = 0; ok && role < roles; role++)
+            ok = outputs_add(&outputs, path, names[parameter][role], TYPE_F32, &shape, false,
+                             &job->failure);
     }
     ok = job_agree(job, ok) && outputs_create(job, &outputs);
     if (ok && !rehearsal) {
-        for (int i = 0; ok && model->replica == 0 && i < count; i++)
-            ok = write_array(model, i / roles, i % roles, &outputs.items[i].tensor);
+        struct output *next = outputs.items;
+        for (int parameter = 0; model->replica == 0 && parameter < parameters; parameter++)
+            for (int role = 0; ok && role < roles; role++)
+                ok = write_array(model, parameter, role, &next++->tensor);
         ok = job_agree(job, ok) && outputs_publish(job, &outputs);
     }
     outputs_close(&outputs);

@@ -4,7 +4,7 @@
 #include "src/device/matrix.h"
 
 #define INLINE static inline __attribute__((always_inline))
-#define EACH(i, count) _Pragma("omp simd") for (int64_t i = 0; i < (count); i++)
+#define EACH_I(count) _Pragma("omp simd") for (int64_t i = 0; i < (count); i++)
 
 #ifdef __x86_64__
 #define FOR_EACH_PROCESSOR __attribute__((target_clones("avx2", "default")))
@@ -59,7 +59,7 @@ INLINE void load(float *values, int64_t count, run from, int64_t step, const uin
                  bool add) {
     const float *singles = from.data;
     const uint16_t *halves = from.data;
-#define LOAD(value) EACH(i, count) values[i] = add ? values[i] + (value) : (value)
+#define LOAD(value) EACH_I(count) values[i] = add ? values[i] + (value) : (value)
     if (from.type == TYPE_F32) {
         LOAD(singles[i * step]);
     } else if (from.type == TYPE_BF16) {
@@ -77,13 +77,13 @@ INLINE void store(const float *values, int64_t count, run to, int64_t step, uint
     float *singles = to.data;
     uint16_t *halves = to.data;
     if (to.type == TYPE_F32) {
-        EACH(i, count) singles[i * step] = values[i];
+        EACH_I(count) singles[i * step] = values[i];
     } else if (to.type == TYPE_BF16) {
-        EACH(i, count) halves[i * step] = round_to_bf16(bits_of(values[i]));
+        EACH_I(count) halves[i * step] = round_to_bf16(bits_of(values[i]));
     } else if (to.type == TYPE_F16) {
-        EACH(i, count) halves[i * step] = round_to_f16(bits_of(values[i]));
+        EACH_I(count) halves[i * step] = round_to_f16(bits_of(values[i]));
     } else if (to.type == TYPE_UPPER_HALF && lower) {
-        EACH(i, count) {
+        EACH_I(count) {
             halves[i * step] = bits_of(values[i]) >> 16;
             lower[i] = bits_of(values[i]);
         }
@@ -91,13 +91,18 @@ INLINE void store(const float *values, int64_t count, run to, int64_t step, uint
 }
 
 INLINE void convert_run(int64_t count, run from, run plus, run to, uint16_t *lower, bool packed) {
-    float spare[RUN];
-    bool direct = packed && to.type == TYPE_F32 && plus.type == TYPE_ABSENT;
-    float *values = direct ? to.data : spare;
+    if (packed && to.type == TYPE_F32 && plus.type == TYPE_ABSENT) {
+        load(to.data, count, from, 1, NULL, false);
+        return;
+    }
+    if (packed && to.type == TYPE_F32 && plus.type == TYPE_F32 && plus.data == to.data) {
+        load(to.data, count, from, 1, NULL, true);
+        return;
+    }
+    float values[RUN];
     load(values, count, from, packed ? 1 : from.step, NULL, false);
     load(values, count, plus, packed ? 1 : plus.step, lower, true);
-    if (!direct)
-        store(values, count, to, packed ? 1 : to.step, lower);
+    store(values, count, to, packed ? 1 : to.step, lower);
 }
 
 FOR_EACH_PROCESSOR static void convert_rows(sl_conversion c) {

@@ -90,10 +90,10 @@ static bool make_logits(const void *argument, int worker, sl_error *error) {
             sl_matrix_columns(t->layer->matrices[SL_WIDE_BIAS], tile.first, tile.count);
         bias.row_stride = 0;
         ok = weight_tile(t, worker, tile, &weight, error) &&
-             (!has_bias ||
-              sl_convert(t->multiplier, (sl_conversion){.from = &bias, .to = &logits}, error)) &&
              sl_multiply(t->multiplier,
-                         &(sl_product){t->hidden, sl_transposed(weight), logits, has_bias}, error);
+                         &(sl_product){t->hidden, sl_transposed(weight), logits, false}, error) &&
+             (!has_bias ||
+              sl_convert(t->multiplier, (sl_conversion){&bias, &logits, &logits, NULL}, error));
     }
     return ok;
 }

@@ -36,7 +36,9 @@ def test_follows_pytorch_and_loads_into_it():
 
     layer = torch.nn.Linear(WIDTH, CLASSES)
     layer.load_state_dict(safetensors.torch.load_file("head.safetensors"))
-    torch.testing.assert_close(layer(held_out).double(), expected(held_out.double()), rtol=0, atol=0.01)
+    torch.testing.assert_close(
+        layer(held_out).double(), expected(held_out.double()), rtol=0, atol=0.01
+    )
     logits, truth = layer(held_out)[truth >= 0], truth[truth >= 0]
     hits = (logits.topk(5).indices == truth[:, None]).double()
     assert result["validation_loss"] == close_to(F.cross_entropy(logits, truth).item())

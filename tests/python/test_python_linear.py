@@ -70,8 +70,16 @@ def test_matches_pytorchs_own_function():
 
 def test_our_options():
     parts, target = layer()
-    options = {"z_loss": 1e-2, "logit_scale": 0.5, "denominator": 7, "row_weights": torch.rand(ROWS)}
-    fused, plain = ours(parts, target, **options), sl.cross_entropy(F.linear(*parts), target, **options)
+    options = {
+        "z_loss": 1e-2,
+        "logit_scale": 0.5,
+        "denominator": 7,
+        "row_weights": torch.rand(ROWS),
+    }
+    fused, plain = (
+        ours(parts, target, **options),
+        sl.cross_entropy(F.linear(*parts), target, **options),
+    )
     torch.testing.assert_close(fused, plain)
     torch.testing.assert_close(torch.autograd.grad(fused, parts), torch.autograd.grad(plain, parts))
 

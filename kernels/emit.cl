@@ -7,87 +7,6 @@
 
 #define KEPT 0 /* in place of a degree: the power comes from the scan */
 
-/* What emit needs of a row. With d = u - max and e = exp(gain * d), an output is
- *   e * (base + per_d * d + per_other * other) - per_target * q. */
-typedef struct {
-    per_row max, teacher_max, log_sum, active;
-    per_row base, per_d, per_other, per_target;
-    per_row lift; /* the factors of e are 2^lift too small */
-} factors;
-
-/* A row with no sum has only masked classes. */
-INLINE per_row sum_or_nan(per_row sum) {
-    return sum > 0 ? sum : NAN;
-}
-
-/* The factors of the gradient with respect to z; see the row's terms in job.h. */
-INLINE void gradient_factors(factors *k, const record *r, const unit *u, int vector,
-                             per_row inverse) {
-    const per_row *f = r->field;
-    real gain = u->numbers[NUMBER_GAIN];
-    /* With no terms this is the backward of the softmax, or of the log-softmax, whose upstream
-     * gradient acts as a soft target of the opposite sign. */
-    per_row target = -1, softmax = 0;
-    if (HAS(FEATURE_TERMS)) {
-        long terms = u->job->terms_at;
-        per_row per_lse = load_table(u, terms, TERM_LSE, vector);
-        k->active = load_table(u, terms, TERM_ACTIVE, vector);
-        target = load_table(u, terms, TERM_TARGET, vector);
-        softmax = load_table(u, terms, TERM_SOFTMAX, vector);
-        if (any((vec)per_lse != 0))
-            softmax += weighted(per_lse, f[FIELD_MAX] * gain + log(f[FIELD_SUM]));
-    }
-    if (HAS(FEATURE_DENSE)) {
-        softmax += target * f[FIELD_DENSE_MASS];
-        k->per_target = target;
-    }
-    if (HAS(FEATURE_FORWARD_KL)) {
-        softmax += target;
-        k->per_target = target / sum_or_nan(f[FIELD_TEACHER_SUM]);
-    }
-    if (HAS(FEATURE_REVERSE_KL | FEATURE_PRODUCT)) {
-        softmax += (HAS(FEATURE_PRODUCT) ? target : -target) * f[FIELD_CROSS] * inverse;
-        k->per_other = -target;
-    }
-    if (HAS(FEATURE_REVERSE_KL))
-        k->per_d = target * gain;
-    if (HAS(FEATURE_ENTROPY)) {
-        per_row entropy = load_table(u, u->job->terms_at, TERM_ENTROPY, vector) * gain;
-        softmax += entropy * f[FIELD_MOMENT] * inverse;
-        k->per_d -= entropy;
-    }
-    k->base = softmax;
-}
-
-INLINE factors factors_of(const record *r, const unit *u, int vector) {
-    const per_row *f = r->field;
-    per_row sum = HAS(FEATURE_FROM_OUTPUT) ? 1 : sum_or_nan(f[FIELD_SUM]), inverse = 1 / sum;
-    factors k = {f[FIELD_MAX], record_teacher_max(r, FEATURES), 0, 1, 1, 0, 0, 0, 0};
-    if (HAS(FEATURE_EMIT_LOG_SOFTMAX))
-        k.log_sum = OF_ROWS(tame(log(sum)));
-    if (!HAS(FEATURE_EMIT_OUTPUT))
-        gradient_factors(&k, r, u, vector, inverse);
-    real chain = HAS(FEATURE_EMIT_OUTPUT) ? 1 : u->numbers[NUMBER_CHAIN];
-    per_row scale = inverse * chain;
-    k.per_target *= chain;
-    if (keeps_powers(u)) {
-        /* They are relative to the shard's own max. Half the way at a time does not underflow. */
-        per_row gap = load_table(u, u->job->maxima_at, 0, 0) - k.max;
-        per_row root = record_exp(gap * (u->numbers[NUMBER_GAIN] / 2));
-        scale = scale * root * root;
-    }
-    if (LIFT) {
-        per_row size = (fabs(k.base) + fabs(k.per_d) + fabs(k.per_other)) * scale;
-        k.lift = size > 16 ? (per_row)LIFT : (per_row)0;
-        scale = size > 16 ? scale * UNLIFT : scale;
-    }
-    k.base = OF_ROWS(tame(k.base * scale));
-    k.per_d = OF_ROWS(tame(k.per_d * scale));
-    k.per_other = OF_ROWS(tame(k.per_other * scale));
-    k.per_target = OF_ROWS(tame(k.per_target));
-    return k;
-}
-
 /* sum + factor * power, where power is 2^t. A factor that is the same all along a row goes into the
  * polynomial's coefficients, which saves a product. */
 INLINE vec add_term(vec sum, vec factor, vec power, exponent t, int degree) {
@@ -138,6 +57,21 @@ INLINE vec emit_vector(const factors *k, const unit *u, elements e, vec label, i
 /* What is written: zeros, or outputs whose powers are loaded or computed. */
 typedef enum { ZEROS, FROM_POWERS, FROM_LOGITS } source;
 
+INLINE stored output_of(const factors *k, const unit *u, elements e, source from) {
+    vec out = from == ZEROS ? 0 : emit_vector(k, u, e, 0, from == FROM_POWERS ? KEPT : EMIT_DEGREE);
+    /* A NaN comes from the factors, which are tame, or from an input. */
+    stored s = narrow(HAS(FEATURE_OTHER) && OTHER_TYPE != TYPE_BF16 ? tame(out) : out, TYPE);
+    if (IS_ONE_POWER && from == FROM_LOGITS) {
+        /* The base's sign, or all of it if it is not finite. */
+        float base = ((vec)k->base).s0;
+        ushort own = as_uint(base) >> 16 & (isfinite(base) ? 0x8000 : 0xffff);
+        s.bits16 =
+            power_in_bf16((e.logit - k->max) * (u->numbers[NUMBER_GAIN] * LOG2_E) + k->log_base) |
+            own;
+    }
+    return s;
+}
+
 /* Packed vectors, all loaded before any is stored, since the output may be an input. */
 INLINE void emit_batch(const factors *k, const unit *u, int vector, long class, source from,
                        bool stream) {
@@ -149,12 +83,7 @@ INLINE void emit_batch(const factors *k, const unit *u, int vector, long class, 
     }
     UNROLLED for (int i = 0; i < EMIT_BATCH; i++) {
         spot s = spot_at(u, vector, class + i * STEP, 0, true);
-        vec out = from == ZEROS
-                      ? 0
-                      : emit_vector(k, u, batch[i], 0, from == FROM_POWERS ? KEPT : EMIT_DEGREE);
-        /* A NaN comes from the factors, which are tame, or from an input. */
-        bool wild = HAS(FEATURE_OTHER) && OTHER_TYPE != TYPE_BF16;
-        store_packed(address_of(u, VIEW_OUTPUT, s), TYPE, wild ? tame(out) : out, stream);
+        store_packed(address_of(u, VIEW_OUTPUT, s), TYPE, output_of(k, u, batch[i], from), stream);
         if (from != ZEROS)
             prefetch_inputs(u, s, i, 0, EMIT_AHEAD);
     }
@@ -164,14 +93,12 @@ INLINE void emit_batch(const factors *k, const unit *u, int vector, long class, 
 OUTLINED void emit_ragged(const factors *restrict k, const unit *restrict u, int vector, long class,
                           long end, source from) {
     spot s = spot_at(u, vector, class, end, false);
-    vec out = 0;
-    if (from != ZEROS) {
-        bool kept = CAN_KEEP_POWERS && from == FROM_POWERS;
-        elements e = load_for_emit(u, s, kept);
-        out = kept ? emit_vector(k, u, e, 0, KEPT) : emit_vector(k, u, e, 0, EMIT_DEGREE);
-    }
-    store_lanes(address_of(u, VIEW_OUTPUT, s), TYPE, lane_stride(u, VIEW_OUTPUT), s.lanes,
-                tame(out));
+    stored out = narrow(0, TYPE);
+    if (CAN_KEEP_POWERS && from == FROM_POWERS)
+        out = output_of(k, u, load_for_emit(u, s, true), FROM_POWERS);
+    else if (from != ZEROS)
+        out = output_of(k, u, load_for_emit(u, s, false), FROM_LOGITS);
+    store_lanes(address_of(u, VIEW_OUTPUT, s), TYPE, lane_stride(u, VIEW_OUTPUT), s.lanes, out);
 }
 
 INLINE void emit_batches(const factors *k, const unit *u, long class, long batches, source from,

@@ -87,6 +87,19 @@ INLINE vec power_of(exponent e, int degree) {
     return add_power(NOTHING, 1, e, degree);
 }
 
+/* The bits of 2^t in bf16, in a third fewer instructions than a power and its rounding. At 2^16 the
+ * spacing of f32 is that of bf16's fraction, so the last sum rounds, and leaves them lowest. */
+INLINE VECTOR(ushort) power_in_bf16(vec t) {
+#if TYPE == TYPE_BF16
+    t = -127 > t ? -127 : t; /* there they are those of 0 */
+    vec whole = round_down(t), f = t - whole;
+    vec slope = 0.69511652f + f * (0.227646112f + f * 0.0770660192f); /* 8.6e-5 */
+    return pack_words(VECTOR(as_uint)(slope * f + (whole + (0x1.8p16f + 127))) & 0xffff);
+#else
+    return 0;
+#endif
+}
+
 /* tanh(y), and its slope 1 - tanh^2 to full relative accuracy, for any y but an infinity. */
 INLINE vec capped_anywhere(vec y, vec *slope) {
     vec small = power_of(natural(-fabs(y), 2), DEGREE_FULL), rest = 1 / (1 + small);

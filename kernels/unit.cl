@@ -12,7 +12,12 @@
 #endif
 
 #define HAS(feature) ((FEATURES & (feature)) != 0)
-#define CAN_KEEP_POWERS (!GPU_SHAPE && !ACROSS && !HAS(FEATURE_WITHOUT_POWERS))
+/* Whether an output is base * e alone, in bf16, and is best made as one power of two. That
+ * is as quick as loading a kept power. */
+#define IS_ONE_POWER                                                                               \
+    (TYPE == TYPE_BF16 && !GPU_SHAPE && !ACROSS && !ROUNDS_TO_BF16 &&                              \
+     !HAS(FEATURE_DENSE | FEATURE_OTHER | FEATURE_EMIT_READS_LOGITS | FEATURE_WITHOUT_POWERS))
+#define CAN_KEEP_POWERS (!GPU_SHAPE && !ACROSS && !HAS(FEATURE_WITHOUT_POWERS) && !IS_ONE_POWER)
 /* Under a large loss scale, a probability that underflows can still make a gradient. Powers that
  * may do so are computed 2^LIFT too large. */
 #define LIFT                                                                                       \
@@ -257,11 +262,11 @@ INLINE elements load_for_emit(const unit *u, spot s, bool kept) {
 }
 
 INLINE void keep_power(const unit *u, spot s, vec power) {
-    global uchar *to = (global uchar *)(u->powers + s.class);
     if (s.packed)
-        store_packed(to, REAL_TYPE, power, false);
+        store_packed((global uchar *)(u->powers + s.class), REAL_TYPE, narrow(power, REAL_TYPE),
+                     false);
     else
-        store_lanes(to, REAL_TYPE, 1, s.lanes, power);
+        store_reals(u->powers + s.class, s.lanes, power);
 }
 
 /* The target's dense part. */
@@ -297,7 +302,7 @@ INLINE per_row load_table(const unit *u, long table, long line, int vector) {
 INLINE void store_table(const unit *u, long table, long line, int vector, per_row value) {
     global real *to = table_at(u, table, line, vector);
     if (ACROSS)
-        store_lanes((global uchar *)to, REAL_TYPE, 1, rows_of(u, vector), value);
+        store_reals(to, rows_of(u, vector), value);
     else
         *to = ((vec)value).s0;
 }

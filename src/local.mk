@@ -40,11 +40,13 @@ libshardloss_la_LIBADD = $(MPI_LIBS) $(OPENCL_LIBS) -lm
 kernel_sources = \
     kernels/emit.cl \
     kernels/entries.cl \
+    kernels/factors.cl \
     kernels/job.h \
     kernels/math.cl \
     kernels/record.h \
     kernels/rows.cl \
     kernels/scan.cl \
+    kernels/storage.cl \
     kernels/topk.cl \
     kernels/unit.cl \
     kernels/vector.cl

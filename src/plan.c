@@ -29,8 +29,9 @@ enum {
 /* Bytes of logits that take a CPU core 40 times as long as one second's latency. */
 static const double tile_bytes_per_latency = 4e11;
 
-static const char *const row_sources[] = {job_h,      vector_cl, math_cl, record_h, unit_cl,
-                                          entries_cl, scan_cl,   emit_cl, rows_cl,  NULL};
+static const char *const row_sources[] = {job_h,      vector_cl, storage_cl, math_cl,
+                                          record_h,   unit_cl,   entries_cl, scan_cl,
+                                          factors_cl, emit_cl,   rows_cl,    NULL};
 static const sl_program row_program = {"rows", row_sources, sizeof(job), VIEWS + 2};
 
 /* Puts one view in the device's reach. Views that are the same share their memory, and an output

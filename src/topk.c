@@ -10,7 +10,8 @@
 
 enum { TILE_CANDIDATES = 1 << 17 }; /* of all ranks together; bounds the memory */
 
-static const char *const sources[] = {job_h, vector_cl, math_cl, record_h, unit_cl, topk_cl, NULL};
+static const char *const sources[] = {job_h,    vector_cl, storage_cl, math_cl,
+                                      record_h, unit_cl,   topk_cl,    NULL};
 static const sl_program program = {"topk", sources, sizeof(job), 2};
 
 typedef struct candidate {

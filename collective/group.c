@@ -241,12 +241,13 @@ bool sl_group_open(sl_group *group, const shardloss_config *config, sl_error *er
         return false;
     int64_t gathered = sl_max(MOST_GATHERED_PACKETS, group->ranks);
     if (!sl_scratch_reserve(&group->memory, (MOST_PACKETS + gathered) * sizeof(sl_packet), error)) {
-        /* One packet is enough to tell the others. */
-        sl_packet spare;
-        group->packets = &spare;
-        if (group->has_mpi)
+        /* The stack has room to tell the others, unless it must gather from many. */
+        sl_packet spare[1 + MOST_DIRECT_RANKS];
+        group->packets = spare;
+        group->gathered = spare + 1;
+        if (group->has_mpi || group->ranks <= MOST_DIRECT_RANKS)
             sl_agree(group, &(sl_agreement){0}, NULL, error);
-        group->packets = NULL;
+        group->packets = group->gathered = NULL;
         return false;
     }
     group->packets = group->memory.data;

@@ -83,8 +83,8 @@ typedef struct shardloss_config {
 #define SHARDLOSS_CONFIG_INIT                                                                      \
     { sizeof(shardloss_config), NULL, NULL, NULL, 0, 0, 0, SHARDLOSS_SHAPE_AUTO, 0 }
 
-/* Collective. A NULL config means one process. On failure too, *context is set: read its message,
- * then destroy it. */
+/* Collective. A NULL config means one process. On failure too, *context is set (to NULL, if there
+ * was no memory for it): read its message, then destroy it. */
 SHARDLOSS_API shardloss_status shardloss_context_create(const shardloss_config *config,
                                                         shardloss_context **context);
 

@@ -43,7 +43,10 @@ static bool fail_creation(const fault *f, context_kind kind, int64_t spared) {
     arm(f, spared);
     shardloss_status status = shardloss_context_create(&config, &context);
     bool struck = disarm();
-    if (struck)
+    /* A rank with no context has nowhere to keep the common message. */
+    if (struck && f == &host_memory && spared == 0)
+        expect_status(context, status, f->status, context ? f->words : "memory");
+    else if (struck)
         expect_common_failure(context, status, f->status, f->words);
     else
         expect_ok(context, status);

@@ -20,16 +20,16 @@ static int64_t first_packets(const sl_group *group) {
     return group->slow ? sl_min(SLOW_FIRST_PACKETS, group->most_packets) : 1;
 }
 
-static int64_t fewest_rows_a_packet(bool wide) {
+int64_t sl_packet_rows(bool wide) {
     return SL_PACKET_RECORD_BYTES / (MOST_FIELDS * sl_real_bytes(wide));
 }
 
 int64_t sl_first_message_rows(const sl_group *group, bool wide) {
-    return first_packets(group) * fewest_rows_a_packet(wide);
+    return first_packets(group) * sl_packet_rows(wide);
 }
 
 int64_t sl_message_rows(const sl_group *group, bool wide) {
-    return group->most_packets * fewest_rows_a_packet(wide);
+    return group->most_packets * sl_packet_rows(wide);
 }
 
 static bool start(sl_group *group, int64_t count, const sl_agreement *agreement,

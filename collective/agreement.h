@@ -19,6 +19,9 @@ void sl_agreement_shard(sl_agreement *agreement, int64_t start, int64_t count, i
 int64_t sl_first_message_rows(const sl_group *group, bool wide);
 int64_t sl_message_rows(const sl_group *group, bool wide);
 
+/* Rows that one packet holds, whatever their features: the first message has room for as many. */
+int64_t sl_packet_rows(bool wide);
+
 /* A call's first message. Its size is fixed for the group's life, so it is safe whatever the ranks
  * disagree on. Merges `agreement`, and `records` unless that is NULL, in place. If it succeeds with
  * agreement->unplaced set, shards are still to be placed, and nothing that depends on them has

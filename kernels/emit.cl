@@ -89,16 +89,18 @@ INLINE void emit_batch(const factors *k, const unit *u, int vector, long class, 
     }
 }
 
-/* One vector that need not be whole, contiguous or aligned. */
+/* The member's vectors from `class` on, which need not be whole, contiguous or aligned. */
 OUTLINED void emit_ragged(const factors *restrict k, const unit *restrict u, int vector, long class,
                           long end, source from) {
-    spot s = spot_at(u, vector, class, end, false);
-    stored out = narrow(0, TYPE);
-    if (CAN_KEEP_POWERS && from == FROM_POWERS)
-        out = output_of(k, u, load_for_emit(u, s, true), FROM_POWERS);
-    else if (from != ZEROS)
-        out = output_of(k, u, load_for_emit(u, s, false), FROM_LOGITS);
-    store_lanes(address_of(u, VIEW_OUTPUT, s), TYPE, lane_stride(u, VIEW_OUTPUT), s.lanes, out);
+    ROLLED for (; class < end; class += STEP) {
+        spot s = spot_at(u, vector, class, end, false);
+        stored out = narrow(0, TYPE);
+        if (CAN_KEEP_POWERS && from == FROM_POWERS)
+            out = output_of(k, u, load_for_emit(u, s, true), FROM_POWERS);
+        else if (from != ZEROS)
+            out = output_of(k, u, load_for_emit(u, s, false), FROM_LOGITS);
+        store_lanes(address_of(u, VIEW_OUTPUT, s), TYPE, lane_stride(u, VIEW_OUTPUT), s.lanes, out);
+    }
 }
 
 INLINE void emit_batches(const factors *k, const unit *u, long class, long batches, source from,
@@ -141,10 +143,11 @@ INLINE void emit_classes(const factors *k, const unit *u, long begin, long end, 
     long batches = packed ? max(0L, end - class + STEP - SPAN) / (EMIT_BATCH * STEP) : 0;
     emit_packed(k, u, class, batches, from, stream && misalignment(u, VIEW_OUTPUT, begin) == 0);
     long rest = class + batches * EMIT_BATCH * STEP;
-    int whole = whole_vectors_of(u);
-    for (class = whole < vectors_of(u) ? class : rest; class < end; class += STEP)
-        for (int v = class < rest ? whole : 0; v < vectors_of(u); v++)
-            emit_ragged(&k[PANEL == 1 ? 0 : v], u, v, class, end, from);
+    for (int v = 0; v < vectors_of(u); v++) {
+        long first = v < whole_vectors_of(u) ? rest : class;
+        if (first < end)
+            emit_ragged(&k[PANEL == 1 ? 0 : v], u, v, first, end, from);
+    }
 }
 
 /* The gradient at the labels is computed before the logits are overwritten, and stored after. */
@@ -156,26 +159,13 @@ INLINE void compute_labels(const factors *k, const unit *u, int vector) {
         if (!gather_entries(u, e, keeps_powers(u), &found, &owned))
             continue;
         vec label = load_entries(u, e, ENTRY_COEFFICIENT) * u->numbers[NUMBER_CHAIN];
-        stored out = narrow(keeps_powers(u) ? emit_vector(k, u, found, label, KEPT)
-                                            : emit_vector(k, u, found, label, DEGREE_FULL),
-                            REAL_TYPE);
-        EACH_LANE(lane, e.lanes) {
-            if (entry_class(u, e, lane) >= 0)
-                write_lane(&out, lane, entry_numbers(u, e, ENTRY_OUTPUT), lane * e.stride,
-                           REAL_TYPE);
-        }
+        hold_outputs(u, e,
+                     keeps_powers(u) ? emit_vector(k, u, found, label, KEPT)
+                                     : emit_vector(k, u, found, label, DEGREE_FULL));
     }
 }
 
 INLINE void store_labels(const unit *u, int vector) {
-    for (long entry = u->member * SPAN; entry < u->job->entries; entry += STEP) {
-        entries e = entries_at(u, vector, entry);
-        stored values = {0, 0, 0};
-        EACH_LANE(lane, e.lanes) {
-            if (entry_class(u, e, lane) >= 0)
-                read_lane(&values, lane, entry_numbers(u, e, ENTRY_OUTPUT), lane * e.stride,
-                          REAL_TYPE);
-        }
-        scatter_entries(u, e, tame(widen(values, REAL_TYPE)));
-    }
+    for (long entry = u->member * SPAN; entry < u->job->entries; entry += STEP)
+        scatter_outputs(u, entries_at(u, vector, entry));
 }

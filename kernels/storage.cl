@@ -158,34 +158,51 @@ INLINE void write_lane(const stored *s, int lane, global uchar *to, long index, 
         ((global ulong *)to)[index] = ((const ulong *)&s->bits64)[lane];
 }
 
-/* A GPU keeps a vector in registers only if every lane's number is a constant. */
+/* A vector stays in registers only if every lane's number is a constant. A CPU can afford a loop
+ * through memory where a vector is not whole. */
+#define EVERY_LANE(lane) UNROLLED for (int lane = 0; lane < LANES; lane++)
 #if GPU_SHAPE
-#define EACH_LANE(lane, lanes) UNROLLED for (int lane = 0; lane < LANES; lane++) if (lane < (lanes))
+#define EACH_LANE(lane, lanes) EVERY_LANE(lane) if (lane < (lanes))
 #else
 #define EACH_LANE(lane, lanes) for (int lane = 0; lane < (lanes); lane++)
 #endif
 
-/* The first `lanes` lanes, at least one, `stride` elements apart. */
-OUTLINED __attribute__((pure)) vec load_lanes(global const uchar *from, int type, long stride,
-                                              int lanes, real fill) {
-    /* On a CPU, a load that stays within the first element's page cannot fault. */
-    bool in_page = ON_HOST && (size_t)from % 4096 + LANES * bytes_of(type) <= 4096;
-    if (!GPU_SHAPE && stride == 1 && (lanes == LANES || in_page))
-        return first_lanes(load_packed(from, type), lanes, fill);
+OUTLINED __attribute__((pure)) vec gather_some(global const uchar *from, int type, long stride,
+                                               int lanes) {
     stored s = {0, 0, 0};
     EACH_LANE(lane, lanes) {
         read_lane(&s, lane, from, lane * stride, type);
     }
-    return first_lanes(widen(s, type), lanes, fill);
+    return widen(s, type);
+}
+
+/* The first `lanes` lanes, at least one, `stride` elements apart. */
+INLINE vec load_lanes(global const uchar *from, int type, long stride, int lanes, real fill) {
+    /* On a CPU, a load that stays within the first element's page cannot fault. */
+    bool in_page = ON_HOST && (size_t)from % 4096 + LANES * bytes_of(type) <= 4096;
+    if (!GPU_SHAPE && stride == 1 && (lanes == LANES || in_page))
+        return first_lanes(load_packed(from, type), lanes, fill);
+    if (GPU_SHAPE || lanes < LANES)
+        return first_lanes(gather_some(from, type, stride, lanes), lanes, fill);
+    stored s;
+    EVERY_LANE(lane) {
+        read_lane(&s, lane, from, lane * stride, type);
+    }
+    return widen(s, type);
 }
 
 INLINE void store_lanes(global uchar *to, int type, long stride, int lanes, stored s) {
-    if (!GPU_SHAPE && lanes == LANES && stride == 1) {
+    if (GPU_SHAPE || lanes < LANES) {
+        stored in_memory = s;
+        EACH_LANE(lane, lanes) {
+            write_lane(&in_memory, lane, to, lane * stride, type);
+        }
+    } else if (stride == 1) {
         store_packed(to, type, s, false);
-        return;
-    }
-    EACH_LANE(lane, lanes) {
-        write_lane(&s, lane, to, lane * stride, type);
+    } else {
+        EVERY_LANE(lane) {
+            write_lane(&s, lane, to, lane * stride, type);
+        }
     }
 }
 

@@ -124,6 +124,20 @@ static bool check_labels(sl_call *call) {
     return call->entries > 0 || wrong_rows(call, labels);
 }
 
+static bool is_single_upstream(const sl_call *call, int which) {
+    return which >= SL_UPSTREAM_LOSS && which <= SL_UPSTREAM_LSE &&
+           call->lists[which].elements == 1;
+}
+
+static bool spread_over_rows(const sl_call *call, sl_scratch *list) {
+    double value = *(double *)list->data;
+    if (!sl_scratch_reserve(list, call->rows * sizeof value, call->error))
+        return false;
+    for (int64_t row = 0; row < call->rows; row++)
+        ((double *)list->data)[row] = value;
+    return true;
+}
+
 static bool check_list(sl_call *call, int which) {
     const sl_tensor *tensor = &call->lists[which], *labels = &call->lists[SL_LABELS];
     if (which == SL_LABELS)
@@ -136,9 +150,8 @@ static bool check_list(sl_call *call, int which) {
         return sl_same_shape(tensor, labels) ||
                sl_invalid(call->error, "label_weights: shape %s differs from the labels' %s",
                           sl_shape_of(tensor).text, sl_shape_of(labels).text);
-    bool single = which >= SL_UPSTREAM_LOSS && which <= SL_UPSTREAM_LSE && tensor->elements == 1;
-    return which == SL_CLASS_WEIGHTS || single || sl_is_per_row(call, tensor, tensor->axes) ||
-           wrong_rows(call, tensor);
+    return which == SL_CLASS_WEIGHTS || is_single_upstream(call, which) ||
+           sl_is_per_row(call, tensor, tensor->axes) || wrong_rows(call, tensor);
 }
 
 static bool check_lists(sl_call *call) {
@@ -168,7 +181,8 @@ static bool check_lists(sl_call *call) {
             continue;
         if (!read_tensor(call, lists[i].given, lists[i].name, tensor) || !check_list(call, i) ||
             !(i >= SL_ROW_LOSS ? sl_list_reserve(call->context, tensor, list)
-                               : sl_list_read(call->context, tensor, i == SL_LABELS, list)))
+                               : sl_list_read(call->context, tensor, i == SL_LABELS, list)) ||
+            (is_single_upstream(call, i) && !spread_over_rows(call, list)))
             return false;
     }
     return call->one_label || !(call->results.log_probs || call->upstream.log_probs) ||

@@ -19,7 +19,7 @@ enum {
     /* A separate output above this would only push the logits out of the cache. */
     STREAM_BYTES = 8 << 20,
     /* Below these, a vector along a row, or across rows, would be mostly empty. */
-    FEWEST_CLASSES_ALONG = 32,
+    FEWEST_CLASSES_ALONG = 128,
     FEWEST_ROWS_ACROSS = 8,
     /* Vectors that one work-item sums into one record; more would cost accuracy. */
     MOST_STEPS = 1 << 17,
@@ -172,7 +172,8 @@ static void choose_powers(sl_call *call) {
                          logits->element_bytes > 2 && j->views[VIEW_LOGITS].class_stride == 1 &&
                          !sl_has(call, FEATURE_EMIT_READS_LOGITS);
     /* Moving f32 powers through the last cache costs as much as computing them again. */
-    if (!may_overwrite && logits->type.bits == 32 && group->ranks > 1)
+    if (logits->type.bits == 32 && group->ranks > 1 &&
+        (!may_overwrite || call->rows <= sl_packet_rows(call->wide)))
         return;
     int64_t tile = early ? call->rows : sl_min(call->rows, sl_tile_rows_wanted(call));
     /* Alone, one launch scans and emits each row in turn. */

@@ -105,6 +105,10 @@ def run_bench(arguments: argparse.Namespace, name: str, case: Case) -> Result:
     iterations = min(max(int(arguments.seconds * 1e9 / (2 * case.logits)), 5), 500)
     options = {"op": case.op, "dtype": case.dtype, "iterations": iterations, "json": True}
     options |= {"shape": ",".join(map(str, case.shape)), **case.options, **case.oddities}
+    if "labels_per_row" in options:
+        options["multi_label"] = options.pop("labels_per_row")
+    if "target" in options:
+        options["teacher" if options.pop("target") == "teacher" else "soft_targets"] = True
     if name == "c-separate":
         options["separate"] = True
     if case.op in ("softmax-backward", "log-softmax-backward"):

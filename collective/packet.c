@@ -39,8 +39,7 @@ void sl_packet_merge(sl_packet *into, sl_packet *from) {
     if (into->rows != from->rows || into->features != from->features || into->wide != from->wide)
         return;
     /* With many short rows this loop is the call's cost, so the common records get their own. */
-    int rich = FEATURE_DENSE | FEATURE_OTHER | FEATURE_ENTROPY | FEATURE_ARGMAX;
-    if (into->wide || (into->features & rich))
+    if (into->wide || RECORD_FIELDS(into->features) > RECORD_FIELDS(FEATURE_LABELS))
         merge_records(into, from, into->features, into->wide);
     else if (into->features & FEATURE_LABELS)
         merge_records(into, from, FEATURE_LABELS, false);

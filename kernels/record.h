@@ -28,6 +28,7 @@ enum {
 
 #define CLASS_SPLIT 1048576
 
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): the argument names a variable. */
 #define EACH_FIELD(i) RECORD_UNROLLED for (int i = 0; i < RECORD_LENGTH; i++)
 
 RECORD_FUNCTION int record_uses(int field, int features) {

@@ -89,7 +89,8 @@ shardloss_status shardloss_context_create(const shardloss_config *config,
         return (*context)->error.status;
     }
     /* The other ranks must still hear of it. */
-    shardloss_context spare = {.error = {SHARDLOSS_OUT_OF_MEMORY, "cannot allocate memory for a context"}};
+    shardloss_context spare = {
+        .error = {SHARDLOSS_OUT_OF_MEMORY, "cannot allocate memory for a context"}};
     open_context(&spare, config);
     close_context(&spare);
     return SHARDLOSS_OUT_OF_MEMORY;
@@ -102,7 +103,8 @@ void shardloss_context_destroy(shardloss_context *context) {
 }
 
 const char *shardloss_message(const shardloss_context *context) {
-    return context ? context->error.message : "no context: it is NULL, or there was no memory for it";
+    return context ? context->error.message
+                   : "no context: it is NULL, or there was no memory for it";
 }
 
 shardloss_status shardloss_agree(shardloss_context *context, shardloss_status status,

@@ -128,9 +128,10 @@ static json_t *describe_case(const struct bench_case *c, enum scaling scaling) {
         "{ss sI sI ss si ss ss sb si ss? ss ss sI}", "op", c->op->name, "rows", (json_int_t)c->rows,
         "vocab", (json_int_t)c->vocab, "dtype", type_name(c->dtype), "ranks", info->ranks,
         "scaling", scaling == SCALING_WEAK ? "weak" : "strong", "options", c->settings->options,
-        "oversubscribed", c->team->threads_per_core > 1, "threads", info->threads, "device", info->device,
-        "kernel_shape", info->kernel_shape == SHARDLOSS_SHAPE_GPU ? "gpu" : "cpu", "memory",
-        c->arena.on_device ? "device" : "host", "iterations", (json_int_t)c->settings->iterations);
+        "oversubscribed", c->team->threads_per_core > 1, "threads", info->threads, "device",
+        info->device, "kernel_shape", info->kernel_shape == SHARDLOSS_SHAPE_GPU ? "gpu" : "cpu",
+        "memory", c->arena.on_device ? "device" : "host", "iterations",
+        (json_int_t)c->settings->iterations);
 }
 
 static void set_number(json_t *result, const char *key, double value) {

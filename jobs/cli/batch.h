@@ -1,4 +1,5 @@
-/* The input of `shardloss loss`: files that describe one problem, read a block of rows at a time. */
+/* The input of `shardloss loss`: files that describe one problem, read a block of rows at a time.
+ */
 #ifndef JOBS_CLI_BATCH_H
 #define JOBS_CLI_BATCH_H
 

@@ -43,9 +43,9 @@ static struct layout result_layout(const struct evaluation *e, enum result resul
 }
 
 static bool plan_results(struct evaluation *e, struct failure *failure) {
-    static const char *const names[RESULTS] = {
-        "grad",    "softmax", "log_softmax", "loss",  "z_loss",         "log_probs",
-        "entropy", "lse",     "argmax",      "top_k", "top_k_log_probs"};
+    static const char *const names[RESULTS] = {"grad",   "softmax",   "log_softmax",    "loss",
+                                               "z_loss", "log_probs", "entropy",        "lse",
+                                               "argmax", "top_k",     "top_k_log_probs"};
     e->wanted[LOG_PROBS] = batch_has_plain_labels(e->batch);
     e->wanted[ENTROPY] = e->request->entropy;
     e->wanted[TOP_CLASSES] = e->request->top_k > 0;
@@ -132,9 +132,10 @@ static bool compute_loss(struct evaluation *e, struct totals *totals) {
     shardloss_upstream upstream = SHARDLOSS_UPSTREAM_INIT;
     upstream.loss = e->request->factor;
 
-    shardloss_status status = e->wanted[GRAD] ? shardloss_loss_grad(e->context, &problem, &upstream,
-                                                                    &results, result_tensor(e, GRAD))
-                                              : shardloss_forward(e->context, &problem, &results);
+    shardloss_status status =
+        e->wanted[GRAD]
+            ? shardloss_loss_grad(e->context, &problem, &upstream, &results, result_tensor(e, GRAD))
+            : shardloss_forward(e->context, &problem, &results);
     totals->loss += results.sum;
     totals->z_loss += results.z_loss;
     totals->count += results.count;
@@ -147,7 +148,8 @@ static bool compute_top_k(struct evaluation *e) {
     return !e->wanted[TOP_CLASSES] ||
            job_check(e->job, e->context,
                      shardloss_topk(e->context, &problem, e->request->top_k,
-                                    result_tensor(e, TOP_CLASSES), result_tensor(e, TOP_LOG_PROBS)));
+                                    result_tensor(e, TOP_CLASSES),
+                                    result_tensor(e, TOP_LOG_PROBS)));
 }
 
 static bool save_softmax(struct evaluation *e, enum result result, const struct box *rows) {
@@ -194,12 +196,12 @@ static void add_rows(struct evaluation *e, int64_t rows, struct totals *totals) 
 
 static bool evaluate_block(struct evaluation *e, const struct box *rows, struct totals *totals) {
     struct job *job = e->job;
-    bool ok = job_agree(job, batch_read(e->batch, rows, &job->failure) &&
-                                 prepare(e, GRAD, GRAD, rows) &&
-                                 prepare(e, ROW_LOSS, TOP_LOG_PROBS, rows)) &&
-              compute_loss(e, totals) && compute_top_k(e) &&
-              job_agree(job, save(e, GRAD, GRAD, rows) && save(e, ROW_LOSS, TOP_LOG_PROBS, rows)) &&
-              save_softmax(e, SOFTMAX, rows) && save_softmax(e, LOG_SOFTMAX, rows);
+    bool ok =
+        job_agree(job, batch_read(e->batch, rows, &job->failure) && prepare(e, GRAD, GRAD, rows) &&
+                           prepare(e, ROW_LOSS, TOP_LOG_PROBS, rows)) &&
+        compute_loss(e, totals) && compute_top_k(e) &&
+        job_agree(job, save(e, GRAD, GRAD, rows) && save(e, ROW_LOSS, TOP_LOG_PROBS, rows)) &&
+        save_softmax(e, SOFTMAX, rows) && save_softmax(e, LOG_SOFTMAX, rows);
     if (ok)
         add_rows(e, shape_elements(&rows->shape), totals);
     return ok;

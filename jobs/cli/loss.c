@@ -35,7 +35,8 @@ static bool parse(struct job *job, int argc, char **argv, struct settings *setti
         {"label-weights", "FILE", "a weight for each label; implies --multi-label",
          .text = &in[LABEL_WEIGHTS]},
         {"soft-targets", "FILE", "a distribution, in the logits' shape", .text = &in[SOFT_TARGETS]},
-        {"teacher", "FILE", "a teacher's logits: the loss is a KL divergence", .text = &in[TEACHER]},
+        {"teacher", "FILE", "a teacher's logits: the loss is a KL divergence",
+         .text = &in[TEACHER]},
         {.help = "Loss"},
         {"reduction", "mean|sum", "over the rows (default mean)", .choice = &reduction},
         {"denominator", "X", "what the mean divides by (default: the rows' weight)",
@@ -89,8 +90,8 @@ static bool check_combination(const struct settings *settings, struct failure *f
     const char *const *in = batch->specs, *const *out = request->save;
     bool of_loss = out[GRAD] || out[ROW_LOSS] || out[ROW_Z_LOSS];
     bool of_top_k = out[TOP_CLASSES] || out[TOP_LOG_PROBS];
-    bool of_logits = of_top_k || request->entropy || out[SOFTMAX] || out[LOG_SOFTMAX] || out[LSE] ||
-                     out[ARGMAX];
+    bool of_logits =
+        of_top_k || request->entropy || out[SOFTMAX] || out[LOG_SOFTMAX] || out[LSE] || out[ARGMAX];
     const struct option_rule rules[] = {
         {!in[LOGITS] && (in[LABELS] || in[SOFT_TARGETS] || in[TEACHER]),
          "--labels, --soft-targets and --teacher need --logits"},
@@ -134,17 +135,18 @@ static json_t *summarise(const struct job *job, const struct settings *settings,
     if (request->accuracy)
         json_put_number(summary, "accuracy", mean_of((double)totals->correct, count));
     if (request->top_k > 0 && has_labels(batch))
-        json_put_number(summary, "top_k_accuracy", mean_of((double)totals->correct_in_top_k, count));
+        json_put_number(summary, "top_k_accuracy",
+                        mean_of((double)totals->correct_in_top_k, count));
     if (has_target(batch)) {
         json_put_number(summary, "sum", totals->loss);
         json_put_number(summary, "denominator", denominator(batch));
     }
-    json_object_update_new(
-        summary, json_pack("{sI sI sI ss si sb}", "count", (json_int_t)totals->count, "rows",
-                           (json_int_t)shape_elements(&batch->rows.shape), "vocab",
-                           (json_int_t)batch->problem.vocab_size, "dtype",
-                           type_name(batch->files[LOGITS].layout.type), "ranks", job->ranks,
-                           "built_in", !batch->specs[LOGITS]));
+    json_object_update_new(summary,
+                           json_pack("{sI sI sI ss si sb}", "count", (json_int_t)totals->count,
+                                     "rows", (json_int_t)shape_elements(&batch->rows.shape),
+                                     "vocab", (json_int_t)batch->problem.vocab_size, "dtype",
+                                     type_name(batch->files[LOGITS].layout.type), "ranks",
+                                     job->ranks, "built_in", !batch->specs[LOGITS]));
     return summary;
 }
 
@@ -159,9 +161,10 @@ bool loss_command(struct job *job, int argc, char **argv) {
     struct batch *batch = &settings.batch;
     struct failure *failure = &job->failure;
     struct totals totals = {0};
-    bool ok = parse(job, argc, argv, &settings) &&
-              job_agree(job, check_combination(&settings, failure) &&
-                                 batch_open(batch, job, failure) && check_top_k(&settings, failure));
+    bool ok =
+        parse(job, argc, argv, &settings) &&
+        job_agree(job, check_combination(&settings, failure) && batch_open(batch, job, failure) &&
+                           check_top_k(&settings, failure));
     settings.request.factor = reduce(batch, 1);
     ok = ok && evaluate_batch(job, batch, &settings.request, &totals);
     if (ok && job->rank == 0)

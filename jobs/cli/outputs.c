@@ -18,7 +18,8 @@ static bool check_format(const struct output *output, struct failure *failure) {
     if (!output->name && type_equal(output->tensor.layout.type, TYPE_BF16))
         return REFUSE(failure, "%s: .npy has no bf16 type; save it as .safetensors", output->spec);
     json_t *text = json_string(output->name);
-    bool valid = !output->name || (text && *output->name && strcmp(output->name, "__metadata__") != 0);
+    bool valid =
+        !output->name || (text && *output->name && strcmp(output->name, "__metadata__") != 0);
     json_decref(text);
     return valid || REFUSE(failure, "%s: that is not a valid name for a tensor", output->spec);
 }
@@ -81,10 +82,9 @@ static bool create_file(struct outputs *outputs, struct output *first, struct fa
             layouts[count++] = &output->tensor.layout;
             data_size += layout_bytes(&output->tensor.layout);
         }
-    char *header =
-        first->name
-            ? safetensors_make_header(count, names, layouts, outputs->metadata, &header_size)
-            : npy_make_header(&first->tensor.layout, &header_size);
+    char *header = first->name ? safetensors_make_header(count, names, layouts, outputs->metadata,
+                                                         &header_size)
+                               : npy_make_header(&first->tensor.layout, &header_size);
     struct file *file = &first->tensor.file;
     *file = (struct file){.name = first->spec, .fd = -1, .size = header_size + data_size};
     bool ok = header ? draft_create(&first->draft, first->path, file, failure) &&
@@ -127,11 +127,11 @@ static bool join(struct job *job, struct output *output) {
     if (all_joined)
         return true;
     struct output *first = output->first;
-    return job_agree_on_root(job, job->rank != 0 ||
-                              draft_name(&first->draft, &first->tensor.file, &job->failure)) &&
-           job_agree(job, try_join(job, output) ||
-                              file_error(output->spec, "open it where rank 0 created it",
-                                         &job->failure));
+    return job_agree_on_root(job, job->rank != 0 || draft_name(&first->draft, &first->tensor.file,
+                                                               &job->failure)) &&
+           job_agree(
+               job, try_join(job, output) ||
+                        file_error(output->spec, "open it where rank 0 created it", &job->failure));
 }
 
 bool outputs_create(struct job *job, struct outputs *outputs) {

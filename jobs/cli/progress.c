@@ -43,9 +43,9 @@ void progress_show(struct progress *progress, int64_t done, const char *format, 
     long left = (long)((now - progress->started) * (double)(progress->total - done) /
                        (double)(done - progress->first));
     char line[256];
-    int length = snprintf(line, sizeof line, "[%-*.*s] %3.0f%%  %ld:%02ld:%02ld left  ", BAR,
-                          (int)(share * BAR), bar, 100 * share, left / 3600, left / 60 % 60,
-                          left % 60);
+    int length =
+        snprintf(line, sizeof line, "[%-*.*s] %3.0f%%  %ld:%02ld:%02ld left  ", BAR,
+                 (int)(share * BAR), bar, 100 * share, left / 3600, left / 60 % 60, left % 60);
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(line + length, sizeof line - length, format, arguments);

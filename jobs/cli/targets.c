@@ -16,7 +16,8 @@ bool class_weights_read(struct block *weights, const struct tensor_file *file, i
     for (int64_t i = 0; i < classes; i++)
         if (!(values[i] >= 0 && isfinite(values[i])))
             return REFUSE(failure,
-                          "%s: class %" PRId64 " has the weight %g; it must be finite, and 0 or more",
+                          "%s: class %" PRId64
+                          " has the weight %g; it must be finite, and 0 or more",
                           file->file.name, i, values[i]);
     return true;
 }
@@ -41,10 +42,11 @@ bool labels_check(const struct block *labels, const struct tensor_file *file, in
     const int64_t *values = labels->tensor.data;
     for (int64_t i = 0, count = shape_elements(shape); i < count; i++)
         if (values[i] != ignore_index && (values[i] < 0 || values[i] >= classes))
-            return REFUSE(failure,
-                          "%s: row %" PRId64 " has the label %" PRId64 "%s, which is neither a class "
-                          "from 0 to %" PRId64 " nor the ignore index %" PRId64,
-                          file->file.name, first_row + i / shape->length[shape->ndim - 1], values[i],
-                          values[i] == INT64_MAX ? " or more" : "", classes - 1, ignore_index);
+            return REFUSE(
+                failure,
+                "%s: row %" PRId64 " has the label %" PRId64 "%s, which is neither a class "
+                "from 0 to %" PRId64 " nor the ignore index %" PRId64,
+                file->file.name, first_row + i / shape->length[shape->ndim - 1], values[i],
+                values[i] == INT64_MAX ? " or more" : "", classes - 1, ignore_index);
     return true;
 }

@@ -82,12 +82,16 @@ def print_check(runs: list[Result], kernel_us: dict[Any, float]) -> None:
 def print_projection(link: Link, kernel_us: dict[Any, float]) -> None:
     print(f"A model, not a measurement: {link.hop_us:.4g} us a hop, {link.gb_per_s:.3g} GB/s, and")
     print(f"cores of its own for each rank. Microseconds of {OURS} / {BASELINE}.\n")
-    print("| type | rows | classes a rank |", " | ".join(f"{n} ranks" for n in PROJECTED_RANKS), "|")
+    print(
+        "| type | rows | classes a rank |", " | ".join(f"{n} ranks" for n in PROJECTED_RANKS), "|"
+    )
     print("| --- " * (3 + len(PROJECTED_RANKS)) + "|")
     for shard in dict.fromkeys(shard for _, shard in kernel_us):
         cells = [str(value) for value in shard]
         for ranks in PROJECTED_RANKS:
-            times = (step_us(op, kernel_us[op, shard], link, ranks, shard[1]) for op in (OURS, BASELINE))
+            times = (
+                step_us(op, kernel_us[op, shard], link, ranks, shard[1]) for op in (OURS, BASELINE)
+            )
             cells.append(" / ".join(f"{time:.0f}" for time in times))
         print("|", " | ".join(cells), "|")
 

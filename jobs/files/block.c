@@ -120,7 +120,8 @@ static bool move(const struct tensor_file *tensor, const struct box *box, char *
         if (!move_innermost_loop(&transfer, offset, data))
             return false;
         data += transfer.counts[0] * transfer.run;
-    } while (advance(transfer.depth - 1, transfer.counts + 1, transfer.strides + 1, index, &offset));
+    } while (
+        advance(transfer.depth - 1, transfer.counts + 1, transfer.strides + 1, index, &offset));
     return true;
 }
 

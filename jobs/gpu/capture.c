@@ -16,7 +16,8 @@ static void save(cl_program program, const char *options) {
 }
 
 cl_int clBuildProgram(cl_program program, cl_uint num_devices, const cl_device_id *device_list,
-                      const char *options, void (*pfn_notify)(cl_program, void *), void *user_data) {
+                      const char *options, void (*pfn_notify)(cl_program, void *),
+                      void *user_data) {
     __typeof__(clBuildProgram) *build = dlsym(RTLD_NEXT, "clBuildProgram");
     save(program, options);
     return build(program, num_devices, device_list, options, pfn_notify, user_data);

@@ -175,7 +175,10 @@ def megatron(batch: Batch, fused: bool) -> Step:
 def loss_parallel(batch: Batch) -> Step:
     from torch.distributed.tensor import DeviceMesh, DTensor, Shard, parallel
 
-    mesh, shape = DeviceMesh("cpu", list(range(dist.get_world_size()))), torch.Size(batch.case.shape)
+    mesh, shape = (
+        DeviceMesh("cpu", list(range(dist.get_world_size()))),
+        torch.Size(batch.case.shape),
+    )
 
     def forward(x: Tensor) -> list[Tensor]:
         whole = DTensor.from_local(x, mesh, [Shard(1)], shape=shape, stride=(shape[1], 1))

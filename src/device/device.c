@@ -169,9 +169,10 @@ static bool choose_constants(sl_device *device, sl_error *error) {
 
 bool sl_device_open(sl_device *device, const shardloss_config *config,
                     const sl_placement *placement, sl_error *error) {
-    sl_pocl_start(placement->cores);
-    int threads = sl_pocl_threads_chosen() ? INT_MAX : placement->share;
-    threads = config->threads ? (int)sl_min(config->threads, threads) : threads;
+    int wanted =
+        config->threads ? (int)sl_min(config->threads, placement->share) : placement->share;
+    sl_pocl_start(placement->cores, wanted == placement->cores);
+    int threads = !sl_pocl_threads_chosen() ? wanted : config->threads ? config->threads : INT_MAX;
     if (config->queue ? !adopt(device, config->queue, error)
                       : !choose(device, threads, placement->local_rank, error))
         return false;

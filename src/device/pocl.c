@@ -3,12 +3,16 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <math.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
+
+enum { LONGEST_WAIT = 30 }; /* seconds: the holder of a lock may have been stopped */
 
 /* PoCL's settings and signal handlers belong to the process, so what guards them does too. */
 static pthread_mutex_t process_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -24,9 +28,17 @@ static void touch_devices(void) {
         (void)clGetDeviceIDs(platforms[i], CL_DEVICE_TYPE_ALL, 0, NULL, &devices);
 }
 
+static bool has_first_cores(int count) {
+    cpu_set_t cores;
+    bool all = sched_getaffinity(0, sizeof cores, &cores) == 0;
+    for (int core = 0; all && core < count; core++)
+        all = CPU_ISSET(core, &cores);
+    return all;
+}
+
 /* PoCL is configured by the environment alone, which it reads as it starts. The variables are
  * taken back afterwards, so that child processes do not inherit this rank's. */
-static void start(int cores) {
+static void start(int cores, bool uses_all) {
     char threads[16];
     (void)snprintf(threads, sizeof threads, "%d", cores);
     threads_chosen = getenv("POCL_MAX_PTHREAD_COUNT") || getenv("POCL_CPU_MAX_CU_COUNT");
@@ -38,6 +50,9 @@ static void start(int cores) {
         {"POCL_DEVICES", "basic pthread", true},
         {"POCL_MAX_PTHREAD_COUNT", threads, !threads_chosen},
         {"POCL_CPU_MAX_CU_COUNT", threads, !threads_chosen},
+        /* Linux often wakes two workers on one core while the caller still runs on the other. This
+         * binds worker i to core i, so it suits only a rank that has those to itself. */
+        {"POCL_AFFINITY", "1", !threads_chosen && uses_all && has_first_cores(cores)},
         {"POCL_SIGFPE_HANDLER", "0", true},
     };
     const size_t count = sizeof defaults / sizeof *defaults;
@@ -65,12 +80,12 @@ static void restore_handlers(const sl_build_guard *guard) {
     }
 }
 
-void sl_pocl_start(int cores) {
+void sl_pocl_start(int cores, bool uses_all) {
     pthread_mutex_lock(&process_lock);
     if (!started) {
         sl_build_guard guard = {0};
         save_handlers(&guard);
-        start(cores);
+        start(cores, uses_all);
         restore_handlers(&guard);
     }
     started = true;
@@ -104,7 +119,7 @@ void sl_pocl_begin_build(const sl_device *device, uint64_t program_hash, sl_buil
     pthread_mutex_lock(&process_lock);
     guard->lock = open_lock();
     struct flock range = {.l_type = F_WRLCK, .l_start = (off_t)(program_hash >> 34), .l_len = 1};
-    double deadline = sl_now() + device->timeout / 2;
+    double deadline = sl_now() + fmin(device->timeout / 2, LONGEST_WAIT);
     while (guard->lock >= 0 && fcntl(guard->lock, F_SETLK, &range) != 0 &&
            (errno == EAGAIN || errno == EACCES) && sl_now() < deadline)
         nanosleep(&(struct timespec){.tv_nsec = 2000000}, NULL);

@@ -6,8 +6,9 @@
 
 #include "src/device/device.h"
 
-/* Starts the OpenCL platforms, once a process, with defaults that suit `cores` cores. */
-void sl_pocl_start(int cores);
+/* Starts the OpenCL platforms, once a process, with defaults that suit `cores` cores. `uses_all`
+ * says that this rank wants a thread on each. */
+void sl_pocl_start(int cores, bool uses_all);
 
 /* Whether the user chose PoCL's thread count. */
 bool sl_pocl_threads_chosen(void);

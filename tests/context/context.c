@@ -219,7 +219,8 @@ static void version_is_the_packages(void) {
 int main(int argc, char **argv) {
     const test tests[] = {TEST(null_config_means_one_process),
                           TEST(info_describes_the_context),
-                          TEST(threads_can_be_limited), TEST(threads_can_be_changed),
+                          TEST(threads_can_be_limited),
+                          TEST(threads_can_be_changed),
                           TEST(environment_sets_the_shape_unless_the_config_does),
                           TEST(environment_names_the_device),
                           TEST(bad_environment_on_one_rank),

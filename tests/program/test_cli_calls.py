@@ -76,4 +76,6 @@ def test_progress_on_a_terminal(ranks):
         words = command("loss", ranks=ranks)
         subprocess.run(words, stdin=subprocess.DEVNULL, stderr=terminal, timeout=LIMIT, check=True)
         os.close(terminal)
-        assert re.fullmatch(rb"(\r\[[# ]+\] +\d+% .* of 256 rows\033\[K)+\r\033\[K", shown.read(4096))
+        assert re.fullmatch(
+            rb"(\r\[[# ]+\] +\d+% .* of 256 rows\033\[K)+\r\033\[K", shown.read(4096)
+        )

@@ -5,8 +5,8 @@ import json
 import os
 import pickle
 import resource
-import sys
 import struct
+import sys
 from pathlib import Path
 
 import ml_dtypes
@@ -198,7 +198,9 @@ def test_each_rank_reads_its_own_part_in_bounded_memory():
     assert shares == pytest.approx([0.5, 0.5], abs=0.05)
 
     # A process inherits its parent's peak, so the parent must be a small one.
-    parent = "import os, resource as r, sys; assert os.spawnv(os.P_WAIT, sys.argv[1], sys.argv[1:]) == 0"
+    parent = (
+        "import os, resource as r, sys; assert os.spawnv(os.P_WAIT, sys.argv[1], sys.argv[1:]) == 0"
+    )
     parent += "; print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
     kib = launch([sys.executable, "-c", parent, PROGRAM, "loss", *INPUTS]).stdout.split()[-1]
     assert int(kib) * 1024 < 4 * rows * classes / 2

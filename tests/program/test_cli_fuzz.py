@@ -32,6 +32,8 @@ def test_parsers():
     Path("words").write_text("".join(f'"{word}"\n' for word in WORDS))
 
     for corpus in ["npy", "safetensors"]:
-        result = launch(["./fuzz", "-seed=1", f"-runs={RUNS}", "-max_len=400", "-dict=words", corpus])
+        result = launch(
+            ["./fuzz", "-seed=1", f"-runs={RUNS}", "-max_len=400", "-dict=words", corpus]
+        )
         assert result.returncode == 0, result.stderr[-3000:]
         assert re.search(rf"#{RUNS}\s+DONE", result.stderr)

@@ -67,10 +67,10 @@ IN_LOOP formula as_plain(formula f) {
 }
 
 IN_LOOP row_weights weights_of(const formula *f, int64_t row) {
-    row_weights w = {f->entries == 0, f->row_weights ? f->row_weights[row] : 1, 1};
-    for (int64_t k = 0; k < f->entries; k++)
+    row_weights w = {!f->labels, f->row_weights ? f->row_weights[row] : 1, 1};
+    for (int64_t k = 0; f->labels && k < f->entries; k++)
         w.active |= f->labels[row * f->entries + k] != f->ignore_index;
-    if (w.active && f->one_label && f->class_weights)
+    if (w.active && f->labels && f->one_label && f->class_weights)
         w.target = f->class_weights[f->labels[row]];
     return w;
 }
@@ -151,7 +151,7 @@ IN_LOOP double fill_entries(int64_t *table, const formula *f, const sl_tables *t
     double total = 0;
     if (f->entries > 1)
         memset(table, 0xff, slots * sizeof *table);
-    for (int64_t k = 0; k < f->entries; k++) {
+    for (int64_t k = 0; f->labels && k < f->entries; k++) {
         int64_t given = row * f->entries + k, entry = given - tables->first_row * f->entries;
         int64_t label = f->labels[given];
         bool counts = label != f->ignore_index;

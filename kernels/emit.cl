@@ -22,19 +22,20 @@ INLINE vec add_term(vec sum, vec factor, vec power, exponent t, int degree) {
 /* `label` is subtracted from the gradient: it is 0 but at a label's class. */
 INLINE vec emit_vector(const factors *k, const unit *u, elements e, vec label, int degree) {
     real gain = HAS(FEATURE_FROM_OUTPUT) ? 1 : u->numbers[NUMBER_GAIN];
-    vec slope, value = transformed(u, e.logit, &slope);
-    vec d = HAS(FEATURE_FROM_OUTPUT) ? value : value - k->max;
+    vec d = HAS(FEATURE_FROM_OUTPUT) ? e.value : e.value - k->max;
     if (HAS(FEATURE_EMIT_LOG_SOFTMAX))
         return d * gain - k->log_sum;
     exponent t = {d, gain * LOG2_E, k->lift};
     vec other = e.other, factor = k->base, out = NOTHING;
-    vec power = HAS(FEATURE_FROM_SOFTMAX) ? value : degree == KEPT ? e.power : power_of(t, degree);
+    vec power = HAS(FEATURE_FROM_SOFTMAX) ? e.value
+                : degree == KEPT          ? e.power
+                                          : power_of(t, degree);
     if (HAS(FEATURE_EMIT_SOFTMAX))
         return add_term(out, factor, power, t, degree);
     if (HAS(FEATURE_TEACHER))
         other = (other - k->teacher_max) * u->numbers[NUMBER_TEACHER_GAIN];
     if (HAS(FEATURE_DENSE))
-        out = -k->per_target * dense_target(u, e);
+        out = -k->per_target * dense_unit(u) * dense_target(u, e);
     if (HAS(FEATURE_FORWARD_KL))
         out = -k->per_target * power_of((exponent){other, LOG2_E, LIFT}, SCAN_DEGREE) * UNLIFT;
     if (HAS(FEATURE_ENTROPY | FEATURE_REVERSE_KL))
@@ -44,7 +45,7 @@ INLINE vec emit_vector(const factors *k, const unit *u, elements e, vec label, i
     out = add_term(out, factor, power, t, degree);
     out -= label;
     if (HAS(FEATURE_SOFTCAP))
-        out *= slope;
+        out *= e.slope;
     return ACROSS && HAS(FEATURE_TERMS) ? ((vec)k->active != 0 ? out : 0) : out;
 }
 

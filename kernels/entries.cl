@@ -59,6 +59,7 @@ INLINE bool gather_entries(const unit *u, entries e, bool kept, elements *found,
     if (!some)
         return false;
     found->logit = widen(logit, TYPE);
+    found->value = transformed(u, found->logit, &found->slope);
     found->other = widen(other, OTHER_TYPE);
     found->weight = in_lane_order(weight);
     found->power = in_lane_order(power);

@@ -77,17 +77,16 @@ INLINE void scan_tops(record *r, const unit *u, block b) {
 
 /* A weight of 0 wins over a masked class's infinity. */
 INLINE vec add_product(vec sum, vec weight, vec value) {
-    return weight == 0 ? sum : sum + weight * value;
+    return weight * (weight == 0 ? 0 : value) + sum;
 }
 
 /* Adds one vector to the sums `f`, relative to the maxima in `r`. */
-INLINE void scan_vector(vec *f, const record *r, const unit *u, spot s, bool keeps) {
-    elements e = load_elements(u, s);
+INLINE void scan_vector(vec *f, const record *r, const unit *u, elements e, spot s, bool keeps) {
     real gain = u->numbers[NUMBER_GAIN], teacher_gain = u->numbers[NUMBER_TEACHER_GAIN];
-    vec slope, value = transformed(u, e.logit, &slope), d = value - r->field[FIELD_MAX];
+    vec d = e.value - r->field[FIELD_MAX];
     exponent t = {d, gain * LOG2_E, keeps ? LIFT : 0};
     /* Of a log-softmax, only the target's mass is needed. */
-    vec power = HAS(FEATURE_FROM_OUTPUT) ? value : power_of(t, SCAN_DEGREE);
+    vec power = HAS(FEATURE_FROM_OUTPUT) ? e.value : power_of(t, SCAN_DEGREE);
     if (keeps)
         keep_power(u, s, power);
     /* Where nothing else needs the power, its last product and this sum are one instruction. */
@@ -120,9 +119,13 @@ INLINE void scan_sums(record *r, const unit *u, block b, bool keeps) {
         sums[i] = NOTHING;
     }
     EACH_BATCH(b, first) {
+        elements batch[UNROLL];
+        EACH_OF_BATCH(b, i) {
+            batch[i] = load_elements(u, block_spot(u, b, first + i * STEP));
+        }
         EACH_OF_BATCH(b, i) {
             spot s = block_spot(u, b, first + i * STEP);
-            scan_vector(sums, r, u, s, keeps);
+            scan_vector(sums, r, u, batch[i], s, keeps);
 
             /* What is searched for a max next. */
             prefetch_inputs(u, s, i, keeps ? 1 : 0, keeps ? 0 : BLOCK);
@@ -132,7 +135,10 @@ INLINE void scan_sums(record *r, const unit *u, block b, bool keeps) {
         bool lifted =
             i == FIELD_SUM || i == FIELD_MOMENT || (i == FIELD_CROSS && !HAS(FEATURE_FORWARD_KL));
         if (record_adds(i) && record_uses(i, FEATURES & ~FEATURE_LABELS))
-            r->field[i] += row_sum(sums[i]) * (keeps && lifted ? UNLIFT : 1);
+            r->field[i] +=
+                row_sum(sums[i]) * (keeps && lifted                             ? UNLIFT
+                                    : i == FIELD_DENSE || i == FIELD_DENSE_MASS ? dense_unit(u)
+                                                                                : 1);
     }
 }
 
@@ -205,11 +211,11 @@ OUTLINED void scan_labels(record *restrict r, const unit *restrict u, int vector
     for (long entry = 0; HAS(FEATURE_LABELS) && entry < u->job->entries; entry += SPAN) {
         entries e = entries_at(u, vector, entry);
         elements found;
-        vec owned, slope;
+        vec owned;
         if (!gather_entries(u, e, false, &found, &owned))
             continue;
         vec weight = add_product(NOTHING, owned, load_entries(u, e, ENTRY_WEIGHT));
-        vec d = transformed(u, found.logit, &slope) - r->field[FIELD_MAX];
+        vec d = found.value - r->field[FIELD_MAX];
         r->field[FIELD_LABEL] += row_sum(add_product(NOTHING, weight, d));
         r->field[FIELD_LABEL_MASS] += row_sum(weight);
     }

@@ -5,13 +5,15 @@
  * shape gives it to a work-group, its team. ACROSS rows, the lanes are neighbouring rows, a unit is
  * a part of PANEL vectors of rows, and a team is one work-item. The same loops serve all four. */
 
-/* Across rows, a cpu block is one batch, which must be long enough to pay for its max. */
-#if ACROSS && !GPU_SHAPE
+#define HAS(feature) ((FEATURES & (feature)) != 0)
+
+/* Across rows, a cpu block is one batch, which must be long enough to pay for its max. A softcap's
+ * results must be ready by the time that the batch's exponentials start. */
+#if !GPU_SHAPE && (ACROSS || HAS(FEATURE_SOFTCAP))
 #undef UNROLL
-#define UNROLL 8
+#define UNROLL (ACROSS ? 8 : 4)
 #endif
 
-#define HAS(feature) ((FEATURES & (feature)) != 0)
 /* Whether an output is base * e alone, in bf16, and is best made as one power of two. That
  * is as quick as loading a kept power. */
 #define IS_ONE_POWER                                                                               \
@@ -222,7 +224,9 @@ INLINE void prefetch_inputs(const unit *u, spot s, int i, long rows, long classe
 
 /* What the kernel reads at one spot. Lanes past the end are masked classes of no weight. */
 typedef struct {
-    vec logit, other, weight, power; /* the last only where it was kept */
+    vec logit, other, weight;
+    vec value, slope; /* the logit as the record sees it, and the softcap's slope there */
+    vec power;        /* where it was kept */
 } elements;
 
 #define NO_LOGIT (HAS(FEATURE_FROM_SOFTMAX) ? 0 : -INFINITY)
@@ -245,8 +249,14 @@ INLINE vec load_weights(const unit *u, spot s) {
                     : load_lanes((global const uchar *)from, REAL_TYPE, 1, s.lanes, 0);
 }
 
+/* A logit as the record sees it. */
+INLINE vec transformed(const unit *u, vec logit, vec *slope) {
+    return HAS(FEATURE_SOFTCAP) ? capped(logit, u->numbers[NUMBER_CAP_SCALE], slope) : logit;
+}
+
 INLINE elements load_elements(const unit *u, spot s) {
-    elements e = {load_view(u, VIEW_LOGITS, s, NO_LOGIT), 0, load_weights(u, s), 0};
+    elements e = {load_view(u, VIEW_LOGITS, s, NO_LOGIT), 0, load_weights(u, s)};
+    e.value = transformed(u, e.logit, &e.slope);
     if (HAS(FEATURE_OTHER))
         e.other = load_view(u, VIEW_OTHER, s, NO_OTHER);
     return e;
@@ -269,17 +279,17 @@ INLINE void keep_power(const unit *u, spot s, vec power) {
         store_reals(u->powers + s.class, s.lanes, power);
 }
 
-/* The target's dense part. */
-INLINE vec dense_target(const unit *u, elements e) {
-    vec q = u->numbers[NUMBER_UNIFORM];
-    if (HAS(FEATURE_SOFT_TARGETS))
-        q += u->numbers[NUMBER_SOFT] * e.other;
-    return e.weight * q;
+/* The target's dense part is dense_unit * dense_target. A loop multiplies by the first only once.
+ */
+INLINE real dense_unit(const unit *u) {
+    return HAS(FEATURE_SOFT_TARGETS) ? 1 : u->numbers[NUMBER_UNIFORM];
 }
 
-/* A logit as the record sees it. */
-INLINE vec transformed(const unit *u, vec logit, vec *slope) {
-    return HAS(FEATURE_SOFTCAP) ? capped(logit, u->numbers[NUMBER_CAP_SCALE], slope) : logit;
+INLINE vec dense_target(const unit *u, elements e) {
+    if (!HAS(FEATURE_SOFT_TARGETS))
+        return e.weight;
+    vec q = u->numbers[NUMBER_SOFT] * e.other + u->numbers[NUMBER_UNIFORM];
+    return e.weight * (HAS(FEATURE_SMOOTHING) ? q : e.other);
 }
 
 /* For a product with the exponential of d, which must be 0 at a masked class. */

@@ -76,8 +76,8 @@ enum {
 #define MOST_ROW_AXES 16
 
 /* Where classes are strided or few, a vector's lanes run across rows instead of along a row
- * (ACROSS), and a cpu work-item takes this many rows at a time. A wider panel reads longer runs,
- * and holds more of the cache between scan and emit. */
+ * (ACROSS), and a cpu work-item takes up to this many rows at a time. A wider panel reads longer
+ * runs, and holds more of the cache between scan and emit. */
 #define PANEL_ROWS 256
 
 /* In elements. Row axes are listed from the innermost. */
@@ -93,6 +93,7 @@ typedef struct {
     job_int start;           /* the shard's first class */
     job_int count, width;    /* its classes, without and with padding */
     job_int parts, part_length;
+    job_int panel_rows;           /* up to PANEL_ROWS */
     job_int stored_parts;         /* records a row in the workspace */
     job_int entries;              /* a row */
     job_int stream;               /* which stores pass the cache by */

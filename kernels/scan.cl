@@ -127,8 +127,8 @@ INLINE void scan_sums(record *r, const unit *u, block b, bool keeps) {
             spot s = block_spot(u, b, first + i * STEP);
             scan_vector(sums, r, u, batch[i], s, keeps);
 
-            /* What is searched for a max next. */
-            prefetch_inputs(u, s, i, keeps ? 1 : 0, keeps ? 0 : BLOCK);
+            /* What is searched for a max next; a short row's successor would come too late. */
+            prefetch_inputs(u, s, i, !keeps ? 0 : u->end < 1024 ? 4 : 1, keeps ? 0 : BLOCK);
         }
     }
     EACH_FIELD(i) {

@@ -85,7 +85,7 @@ INLINE int type_of(int view) {
 
 /* A panel keeps to one line, which is a run of the innermost row axis. */
 INLINE long panel_of(const job *j, long row) {
-    long line = j->row_shape[0], width = PANEL * LANES;
+    long line = j->row_shape[0], width = PANEL > 1 ? j->panel_rows : LANES;
     return ACROSS ? row / line * ((line + width - 1) / width) + row % line / width : row;
 }
 
@@ -102,7 +102,8 @@ OUTLINED void place_unit(unit *u, long index, long units, global uchar *const *t
     long first = panel_of(j, j->first_row) + (ACROSS ? index % panels : index / j->parts);
     long last = first + 1;
     if (ACROSS) {
-        long line = j->row_shape[0], width = PANEL * LANES, across = (line + width - 1) / width;
+        long line = j->row_shape[0], width = PANEL > 1 ? j->panel_rows : LANES,
+             across = (line + width - 1) / width;
         long line_start = first / across * line;
         first = line_start + first % across * width;
         last = min(min(first + width, line_start + line), j->first_row + j->rows);

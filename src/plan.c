@@ -18,9 +18,12 @@ enum {
     POWERS_BYTES = 4 << 20,
     /* A separate output above this would only push the logits out of the cache. */
     STREAM_BYTES = 8 << 20,
-    /* Below these, a vector along a row, or across rows, would be mostly empty. */
-    FEWEST_CLASSES_ALONG = 128,
+    /* Below these, the work on each row outweighs a gather, or a vector across rows is mostly
+       empty. */
+    FEWEST_BYTES_ALONG = 384, /* of reals, in all inputs */
     FEWEST_ROWS_ACROSS = 8,
+    /* A panel of short, contiguous rows stays in the nearest cache. */
+    GATHERED_ROWS = 32,
     /* Vectors that one work-item sums into one record; more would cost accuracy. */
     MOST_STEPS = 1 << 17,
     MOST_PARTS = 256 /* for the sake of parallelism; one work-item merges them */
@@ -110,9 +113,12 @@ static bool lay_out(sl_call *call) {
         j->views[view].class_stride = bound[view].strides[call->axis];
     }
     const job_view *logits = &j->views[VIEW_LOGITS];
-    call->plan.across = call->width < FEWEST_CLASSES_ALONG ||
-                        (llabs(logits->class_stride) > 1 && j->row_shape[0] >= FEWEST_ROWS_ACROSS &&
-                         llabs(logits->row_strides[0]) < llabs(logits->class_stride));
+    bool rows_are_nearer = llabs(logits->class_stride) > 1 &&
+                           llabs(logits->row_strides[0]) < llabs(logits->class_stride);
+    int64_t bytes = call->width * sl_real_bytes(call->wide) * (1 + sl_has(call, FEATURE_OTHER));
+    call->plan.across =
+        bytes < FEWEST_BYTES_ALONG || (rows_are_nearer && j->row_shape[0] >= FEWEST_ROWS_ACROSS);
+    j->panel_rows = rows_are_nearer ? PANEL_ROWS : GATHERED_ROWS;
     return true;
 }
 
@@ -122,7 +128,7 @@ static int64_t group_rows(const sl_call *call) {
     if (!call->plan.across)
         return 1;
     int64_t rows = device->gpu_shape ? device->group * (16 / call->views[VIEW_LOGITS].element_bytes)
-                                     : PANEL_ROWS;
+                                     : call->plan.job.panel_rows;
     return sl_max(1, device->gpu_shape ? rows : sl_min(rows, call->plan.job.row_shape[0]));
 }
 
@@ -278,6 +284,6 @@ int64_t sl_tile_rows_wanted(const sl_call *call) {
     int64_t row_bytes =
         sl_divide_up(call->vocabulary, group->ranks) * call->views[VIEW_LOGITS].element_bytes;
     int64_t rows = (int64_t)fmin(bytes / (double)sl_max(1, row_bytes), MOST_TILE_ROWS);
-    int64_t together = device->threads * (call->plan.across ? PANEL_ROWS : 1);
+    int64_t together = device->threads * (call->plan.across ? call->plan.job.panel_rows : 1);
     return sl_min(call->plan.most_rows, sl_round_up(sl_max(1, rows), together));
 }

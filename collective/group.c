@@ -10,14 +10,11 @@ enum {
     /* Memory for one rank's message, and for all ranks' together. */
     MOST_PACKETS = 512,
     MOST_GATHERED_PACKETS = 1024,
-    /* On a slow link, up to this many ranks send to each other directly: one hop, where a tree
-     * takes two for each doubling. */
-    MOST_DIRECT_RANKS = 16,
     LATENCY_SAMPLES = 6
 };
 
 /* Above this, a message costs more than a small batch's kernels. */
-static const double slow_latency = 40e-6;
+static const double slow_latency = 20e-6;
 
 static bool is_broken(const sl_group *group, sl_error *error) {
     if (group->broken.status != SHARDLOSS_OK)
@@ -45,11 +42,20 @@ static bool mpi_ok(sl_group *group, int code, sl_error *error) {
     return transport_ok(group, SHARDLOSS_COLLECTIVE_ERROR, text, error);
 }
 
+static MPI_Request *only_request(sl_group *group) {
+    group->pending = 1;
+    return group->requests;
+}
+
+static int test(sl_group *group, int *done) {
+    return MPI_Testall(group->pending, group->requests, done, MPI_STATUSES_IGNORE);
+}
+
 /* Spins while the answer is likely near, then lets ranks that share the core run, then sleeps. */
 static bool await(sl_group *group, sl_error *error) {
     for (double start = sl_now();;) {
         int done = 0;
-        if (!mpi_ok(group, MPI_Test(&group->request, &done, MPI_STATUS_IGNORE), error) || done)
+        if (!mpi_ok(group, test(group, &done), error) || done)
             return done && !is_broken(group, error);
         double waited = sl_now() - start;
         if (waited > group->timeout) {
@@ -76,11 +82,30 @@ static bool start_gather(sl_group *group, size_t bytes, sl_error *error) {
     if (group->has_mpi)
         return mpi_ok(group,
                       MPI_Iallgather(group->packets, (int)bytes, MPI_BYTE, group->gathered,
-                                     (int)bytes, MPI_BYTE, group->comm, &group->request),
+                                     (int)bytes, MPI_BYTE, group->comm, only_request(group)),
                       error);
     shardloss_status status =
         group->collective.allgather(group->collective.user, group->packets, group->gathered, bytes);
     return transport_ok(group, status, "in the caller's allgather", error);
+}
+
+/* The same for packets, in one hop. Unlike a collective, it need not send their unused ends. */
+static bool start_exchange(sl_group *group, int64_t count, sl_error *error) {
+    int room = (int)(count * sizeof(sl_packet)),
+        used = (int)sl_packets_used_bytes(group->packets, count);
+    memset(group->gathered, 0, (size_t)room * group->ranks);
+    memcpy(group->gathered + group->rank * count, group->packets, used);
+    int code = MPI_SUCCESS;
+    group->pending = 0;
+    for (int apart = 1; apart < group->ranks && code == MPI_SUCCESS; apart++) {
+        int other = (group->rank + apart) % group->ranks;
+        code = MPI_Irecv(group->gathered + other * count, room, MPI_BYTE, other, 0, group->comm,
+                         &group->requests[group->pending++]);
+        if (code == MPI_SUCCESS)
+            code = MPI_Isend(group->packets, used, MPI_BYTE, other, 0, group->comm,
+                             &group->requests[group->pending++]);
+    }
+    return mpi_ok(group, code, error);
 }
 
 bool sl_group_start(sl_group *group, int64_t count, sl_error *error) {
@@ -91,17 +116,17 @@ bool sl_group_start(sl_group *group, int64_t count, sl_error *error) {
         return true;
     group->messages++;
     if (group->gathers)
-        return start_gather(group, count * sizeof(sl_packet), error);
+        return group->has_mpi ? start_exchange(group, count, error)
+                              : start_gather(group, count * sizeof(sl_packet), error);
     return mpi_ok(group,
                   MPI_Iallreduce(MPI_IN_PLACE, group->packets, (int)count, group->packet_type,
-                                 group->merge, group->comm, &group->request),
+                                 group->merge, group->comm, only_request(group)),
                   error);
 }
 
 bool sl_group_advance(sl_group *group, sl_error *error) {
     int done = 0;
-    return !group->has_mpi ||
-           mpi_ok(group, MPI_Test(&group->request, &done, MPI_STATUS_IGNORE), error);
+    return !group->has_mpi || mpi_ok(group, test(group, &done), error);
 }
 
 bool sl_group_wait(sl_group *group, sl_error *error) {
@@ -163,7 +188,7 @@ bool sl_group_sum(sl_group *group, float *values, size_t count, sl_error *error)
         group->messages++;
         int code = MPI_Iallreduce(memcpy(group->packets, values + done, piece * sizeof(float)),
                                   group->gathered, (int)piece, MPI_FLOAT, MPI_SUM, group->comm,
-                                  &group->request);
+                                  only_request(group));
         if (!mpi_ok(group, code, error) || !await(group, error))
             return false;
         memcpy(values + done, group->gathered, piece * sizeof(float));
@@ -189,7 +214,7 @@ static bool open_mpi(sl_group *group, MPI_Comm comm, sl_error *error) {
     if (group->ranks == 1)
         return true;
     group->has_mpi =
-        mpi_ok(group, MPI_Comm_idup(comm, &group->comm, &group->request), error) &&
+        mpi_ok(group, MPI_Comm_idup(comm, &group->comm, only_request(group)), error) &&
         await(group, error) &&
         mpi_ok(group, MPI_Comm_set_errhandler(group->comm, MPI_ERRORS_RETURN), error) &&
         mpi_ok(group, MPI_Type_contiguous(sizeof(sl_packet), MPI_BYTE, &group->packet_type),
@@ -225,7 +250,7 @@ static bool measure_latency(sl_group *group, double given, sl_error *error) {
     }
     group->latency = agreement.latency;
     group->slow = group->latency > slow_latency;
-    group->gathers |= group->slow && group->ranks <= MOST_DIRECT_RANKS;
+    group->gathers |= group->slow && group->ranks <= SL_MOST_DIRECT_RANKS;
     if (group->gathers)
         group->most_packets = most_gathered_packets(group);
     return true;
@@ -242,10 +267,10 @@ bool sl_group_open(sl_group *group, const shardloss_config *config, sl_error *er
     int64_t gathered = sl_max(MOST_GATHERED_PACKETS, group->ranks);
     if (!sl_scratch_reserve(&group->memory, (MOST_PACKETS + gathered) * sizeof(sl_packet), error)) {
         /* The stack has room to tell the others, unless it must gather from many. */
-        sl_packet spare[1 + MOST_DIRECT_RANKS];
+        sl_packet spare[1 + SL_MOST_DIRECT_RANKS];
         group->packets = spare;
         group->gathered = spare + 1;
-        if (group->has_mpi || group->ranks <= MOST_DIRECT_RANKS)
+        if (group->has_mpi || group->ranks <= SL_MOST_DIRECT_RANKS)
             sl_agree(group, &(sl_agreement){0}, NULL, error);
         group->packets = group->gathered = NULL;
         return false;

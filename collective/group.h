@@ -5,6 +5,10 @@
 
 #include "collective/packet.h"
 
+/* On a slow link, up to this many ranks send to each other directly: one hop, where a tree takes
+ * two for each doubling. */
+enum { SL_MOST_DIRECT_RANKS = 16 };
+
 typedef struct sl_group {
     int rank, ranks;
     double timeout;
@@ -19,7 +23,8 @@ typedef struct sl_group {
     MPI_Comm comm;
     MPI_Datatype packet_type;
     MPI_Op merge;
-    MPI_Request request;
+    MPI_Request requests[2 * SL_MOST_DIRECT_RANKS];
+    int pending; /* of those */
     shardloss_collective collective;
 
     /* MPI only ever sees the group's own memory, which a timeout leaves allocated. */

@@ -56,6 +56,14 @@ int64_t sl_packets_for(const sl_records *records) {
     return sl_max(1, sl_divide_up(records->rows, rows_a_packet(records)));
 }
 
+size_t sl_packets_used_bytes(const sl_packet *packets, int64_t count) {
+    while (count > 1 && packets[count - 1].rows == 0)
+        count--;
+    const sl_packet *last = &packets[count - 1];
+    return (count - 1) * sizeof *last + offsetof(sl_packet, records) +
+           (size_t)last->rows * RECORD_FIELDS(last->features) * sl_real_bytes(last->wide);
+}
+
 void sl_packets_fill(sl_packet *packets, const sl_records *records) {
     int64_t step = rows_a_packet(records);
     for (int64_t row = 0; row < records->rows; row += step, packets++) {

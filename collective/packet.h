@@ -47,6 +47,9 @@ void sl_packet_merge(sl_packet *into, sl_packet *from);
 /* Packets needed for these records, at least 1. */
 int64_t sl_packets_for(const sl_records *records);
 
+/* From here on, the packets hold only zeros. */
+size_t sl_packets_used_bytes(const sl_packet *packets, int64_t count);
+
 void sl_packets_fill(sl_packet *packets, const sl_records *records);
 void sl_packets_drain(sl_packet *packets, const sl_records *records);
 

@@ -29,8 +29,10 @@ enum {
     MOST_PARTS = 256 /* for the sake of parallelism; one work-item merges them */
 };
 
-/* Bytes of logits that take a CPU core 40 times as long as one second's latency. */
-static const double tile_bytes_per_latency = 4e11;
+/* A tile takes a core this many times as long as a message: fewer where the two overlap, as they do
+ * under MPI. */
+enum { LATENCIES_A_TILE = 8, LATENCIES_A_BLOCKING_TILE = 40 };
+static const double core_bytes_per_second = 1e10;
 
 static const char *const row_sources[] = {job_h,      vector_cl, storage_cl, math_cl,
                                           record_h,   unit_cl,   entries_cl, scan_cl,
@@ -177,9 +179,10 @@ static void choose_powers(sl_call *call) {
                          !sl_same_view(&call->views[VIEW_OTHER], logits) &&
                          logits->element_bytes > 2 && j->views[VIEW_LOGITS].class_stride == 1 &&
                          !sl_has(call, FEATURE_EMIT_READS_LOGITS);
-    /* Moving f32 powers through the last cache costs as much as computing them again. */
+    /* Moving f32 powers through the last cache costs as much as computing them again. So it does in
+     * place, in the large tiles of a caller's collective. */
     if (logits->type.bits == 32 && group->ranks > 1 &&
-        (!may_overwrite || call->rows <= sl_packet_rows(call->wide)))
+        (!may_overwrite || !group->has_mpi || call->rows <= sl_packet_rows(call->wide)))
         return;
     int64_t tile = early ? call->rows : sl_min(call->rows, sl_tile_rows_wanted(call));
     /* Alone, one launch scans and emits each row in turn. */
@@ -280,7 +283,9 @@ int64_t sl_tile_rows_wanted(const sl_call *call) {
     /* Tiles pay only where a cache lies between a scan, a message and an emit. */
     if (group->ranks == 1 || device->is_gpu || !call->scans || !call->emits)
         return call->plan.most_rows;
-    double bytes = fmax(TILE_BYTES, group->latency * tile_bytes_per_latency) * device->threads;
+    double seconds =
+        group->latency * (group->has_mpi ? LATENCIES_A_TILE : LATENCIES_A_BLOCKING_TILE);
+    double bytes = fmax(TILE_BYTES, seconds * core_bytes_per_second) * device->threads;
     int64_t row_bytes =
         sl_divide_up(call->vocabulary, group->ranks) * call->views[VIEW_LOGITS].element_bytes;
     int64_t rows = (int64_t)fmin(bytes / (double)sl_max(1, row_bytes), MOST_TILE_ROWS);

@@ -21,8 +21,8 @@ OURS, BASELINE = "loss-grad", "three-allreduce"
 PROJECTED_RANKS = (4, 16, 64, 256, 1024)
 
 # The library's constants, from collective/.
-PACKET_BYTES, PACKET_ROWS = 4000, 64
-SLOW_MESSAGE_US, SLOW_FIRST_PACKETS, MOST_DIRECT_RANKS = 40, 4, 16
+PACKET_BYTES, HEADER_BYTES, RECORD_BYTES, PACKET_ROWS = 4000, 700, 16, 64
+SLOW_MESSAGE_US, SLOW_FIRST_PACKETS, MOST_DIRECT_RANKS = 20, 4, 16
 
 
 @dataclass
@@ -47,11 +47,16 @@ class Link:
 
 def our_messages_us(link: Link, ranks: int, rows: int) -> float:
     slow = link.tree_us(ranks, PACKET_BYTES) > SLOW_MESSAGE_US
-    message_us = link.direct_us if slow and ranks <= MOST_DIRECT_RANKS else link.tree_us
-    first, records = SLOW_FIRST_PACKETS if slow else 1, math.ceil(rows / PACKET_ROWS)
-    # Where there are several tiles, a scan hides all but about one tile's message.
-    packets = [first, records, 1] if records > first else [first] if slow else [first, 1]
-    return sum(message_us(ranks, count * PACKET_BYTES) for count in packets)
+    first = SLOW_FIRST_PACKETS if slow else 1
+    packets = math.ceil(rows * RECORD_BYTES / (PACKET_BYTES - HEADER_BYTES))
+    # Each message's packets and records. With several tiles, scans hide all but about one's.
+    if rows > first * PACKET_ROWS:
+        messages = [(first, 0), (packets, rows), (1, 0)]
+    else:
+        messages = [(first, rows)] if slow else [(first, rows), (1, 0)]
+    if slow and ranks <= MOST_DIRECT_RANKS:
+        return sum(link.direct_us(ranks, HEADER_BYTES + n * RECORD_BYTES) for _, n in messages)
+    return sum(link.tree_us(ranks, count * PACKET_BYTES) for count, _ in messages)
 
 
 def step_us(op: str, kernel_us: float, link: Link, ranks: int, rows: int) -> float:

@@ -137,3 +137,14 @@ PROFILE(OTHER_COLLECTIVE, MPI_Ibcast, (BCAST_PARAMETERS, MPI_Request *request),
         (BCAST_ARGUMENTS, request))
 PROFILE(OTHER_COLLECTIVE, MPI_Barrier, (MPI_Comm comm), (comm))
 PROFILE(OTHER_COLLECTIVE, MPI_Ibarrier, (MPI_Comm comm, MPI_Request *request), (comm, request))
+
+/* On a slow link every rank sends to every other. The send to the next one stands for them all. */
+int MPI_Isend(const void *buf, int count, MPI_Datatype datatype, int dest, int tag, MPI_Comm comm,
+              MPI_Request *request) {
+    int rank, ranks;
+    PMPI_Comm_rank(comm, &rank);
+    PMPI_Comm_size(comm, &ranks);
+    if (dest == (rank + 1) % ranks && !allowed(OTHER_COLLECTIVE, 0))
+        return MPI_ERR_OTHER;
+    return PMPI_Isend(buf, count, datatype, dest, tag, comm, request);
+}

@@ -25,11 +25,14 @@ test_packages=(
     ca-certificates
     clang
     g++
+    iproute2
     libclang-rt-dev
     libcmocka-dev
     oclgrind
     python3-dev
     python3-venv
+    vde-switch
+    vde-wirefilter
 )
 # shellcheck disable=SC2034
 lint_packages=(

@@ -3,8 +3,8 @@
 #if GPU_SHAPE
 #define LANES 4
 #define vec float4
-#define load_vec vload4
-#define store_vec vstore4
+#define load_vec(i, data) ((global const vec *)(data))[i]
+#define store_vec(value, i, data) ((global vec *)(data))[i] = value
 #else
 #define LANES 16
 #define vec float16
@@ -32,7 +32,10 @@ kernel void adamw(adamw_job job, global float *parameter, global const float *gr
     gradient += job.offsets[ADAMW_GRADIENT];
     first += job.offsets[ADAMW_FIRST];
     second += job.offsets[ADAMW_SECOND];
-    long vectors = job.count / LANES, me = get_global_id(0), all = get_global_size(0);
+    /* A GPU's vectors must be aligned. */
+    size_t addresses = (size_t)parameter | (size_t)gradient | (size_t)first | (size_t)second;
+    long vectors = GPU_SHAPE && addresses % 16 ? 0 : job.count / LANES;
+    long me = get_global_id(0), all = get_global_size(0);
     /* A CPU's thread takes one run; a GPU's neighbours take neighbouring vectors. */
     long begin = GPU_SHAPE ? me : vectors * me / all;
     long end = GPU_SHAPE ? vectors : vectors * (me + 1) / all;

@@ -140,15 +140,20 @@ INLINE void fetch_early(source from) {
 
 #if GPU_SHAPE
 
+INLINE uint load_word(source from) {
+    if ((size_t)from % 4 == 0)
+        return *(global const uint *)from;
+    if ((size_t)from % 2 == 0)
+        return as_uint(vload2(0, (global const ushort *)from));
+    return as_uint(vload4(0, from));
+}
+
+/* With vload4 for the loose case, a compiler merges both cases into the loose one. */
 INLINE vector load_vector(source from) {
-    size_t address = (size_t)from;
-    if (address % 16 == 0)
+    if ((size_t)from % 16 == 0)
         return *(global const vector *)from;
-    if (address % 4 == 0)
-        return vload4(0, (global const uint *)from);
-    if (address % 2 == 0)
-        return as_uint4(vload8(0, (global const ushort *)from));
-    return as_uint4(vload16(0, from));
+    return (vector)(load_word(from), load_word(from + 4), load_word(from + 8),
+                    load_word(from + 12));
 }
 
 /* Stores are always aligned vectors. Loads are where the source's alignment agrees. */

@@ -14,6 +14,12 @@
 #define UNROLL (ACROSS ? 8 : 4)
 #endif
 
+/* On a GPU, the softcap's values would not fit the registers. */
+#if GPU_SHAPE && HAS(FEATURE_SOFTCAP) && UNROLL > 2
+#undef UNROLL
+#define UNROLL 2
+#endif
+
 /* Whether an output is base * e alone, in bf16, and is best made as one power of two. That
  * is as quick as loading a kept power. */
 #define IS_ONE_POWER                                                                               \

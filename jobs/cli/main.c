@@ -25,7 +25,7 @@ static void print_help(void) {
          "  SHARDLOSS_DEVICE        cpu, gpu, an index, or part of a device's name\n"
          "  SHARDLOSS_KERNEL_SHAPE  cpu or gpu (default: by the device's type)\n"
          "  SHARDLOSS_TIMEOUT       seconds that a rank waits for the others (default 600)\n"
-         "  SHARDLOSS_DEBUG         1: log the library's choices on stderr\n\n"
+         "  SHARDLOSS_DEBUG         if set, log each kernel build on stderr\n\n"
          "Exit status: 0 on success, 2 for a wrong call or bad input, 1 for any other failure.");
 }
 

@@ -3,5 +3,6 @@
 set -eu
 command -v oclgrind >/dev/null || exit 77
 export SHARDLOSS_KERNEL_SHAPE=gpu SHARDLOSS_TEST_SMALL=1
-RANKS=2 UNDER="oclgrind --data-races --uniform-writes --check-api" \
-    "${srcdir:?}/tests/launch" tests/loss/random
+export UNDER="oclgrind --data-races --uniform-writes --check-api"
+RANKS=2 "${srcdir:?}/tests/launch" tests/loss/random
+RANKS=1 "$srcdir/tests/launch" tests/training/adamw

@@ -4,7 +4,7 @@
 #define SL_PACKET_H
 
 #include "collective/records.h"
-#include "src/basics.h"
+#include "src/base/basics.h"
 
 /* What all ranks must have in common. A call's first message states it. */
 enum {

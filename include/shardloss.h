@@ -6,6 +6,7 @@
 #include <shardloss/context.h>
 #include <shardloss/data.h>
 #include <shardloss/loss.h>
+#include <shardloss/queued.h>
 #include <shardloss/training.h>
 
 #endif

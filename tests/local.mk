@@ -2,16 +2,6 @@
 # tests/launch runs it at 1, 2, 3 and 5 ranks. One that needs other conditions goes in
 # RUN_BY_SCRIPTED_TESTS, with a script in SCRIPTED_TESTS.
 C_TESTS = \
-    tests/loss/random \
-    tests/loss/cases \
-    tests/loss/bits \
-    tests/loss/differences \
-    tests/loss/refusals \
-    tests/loss/large \
-    tests/loss/costs \
-    tests/training/linear \
-    tests/training/faults \
-    tests/training/adamw \
     tests/context/context \
     tests/context/no_device
 RUN_BY_SCRIPTED_TESTS = \
@@ -20,7 +10,6 @@ RUN_BY_SCRIPTED_TESTS = \
     tests/faults/same_bits \
     tests/faults/silent_rank
 SCRIPTED_TESTS = \
-    tests/loss/oclgrind.sh \
     tests/context/empty_cache.sh \
     tests/faults/algorithms.sh \
     tests/faults/faults.sh \
@@ -48,10 +37,7 @@ tests_libsupport_la_SOURCES = \
     tests/support/numbers.c tests/support/numbers.h \
     tests/support/random.c tests/support/random.h \
     tests/support/shards.c tests/support/shards.h \
-    tests/support/tensor.c tests/support/tensor.h \
-    tests/loss/batch.c tests/loss/batch.h \
-    tests/loss/reference.c tests/loss/reference.h \
-    tests/loss/trial.c tests/loss/trial.h
+    tests/support/tensor.c tests/support/tensor.h
 
 # Serves every program that sets no _LDADD of its own, which is to say the tests.
 LDADD = tests/libsupport.la libshardloss.la $(CMOCKA_LIBS) $(MPI_LIBS) $(OPENCL_LIBS) -lm
@@ -63,16 +49,11 @@ INTERPOSE_LINKING = -static \
     -Wl,--wrap=clEnqueueNDRangeKernel
 
 # A program that is not named here has one source: its own name with .c.
-tests_loss_random_SOURCES = tests/loss/random.c tests/loss/sweep.c tests/loss/sweep.h
-tests_loss_costs_SOURCES = tests/loss/costs.c $(INTERPOSE)
-tests_loss_costs_LDFLAGS = $(INTERPOSE_LINKING)
-tests_training_linear_SOURCES = tests/training/linear.c tests/training/layer.c tests/training/layer.h
-tests_training_linear_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)
-tests_training_faults_SOURCES = tests/training/faults.c tests/training/layer.c $(INTERPOSE)
-tests_training_faults_LDFLAGS = $(INTERPOSE_LINKING)
 tests_faults_failing_rank_SOURCES = tests/faults/failing_rank.c $(INTERPOSE)
 tests_faults_failing_rank_LDFLAGS = $(INTERPOSE_LINKING)
 tests_faults_silent_rank_SOURCES = tests/faults/silent_rank.c $(INTERPOSE)
 tests_faults_silent_rank_LDFLAGS = $(INTERPOSE_LINKING)
 
 include tests/data/local.mk
+include tests/loss/local.mk
+include tests/training/local.mk

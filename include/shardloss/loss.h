@@ -19,7 +19,10 @@ typedef enum shardloss_reduction { SHARDLOSS_MEAN = 0, SHARDLOSS_SUM = 1 } shard
 
 typedef enum shardloss_divergence {
     SHARDLOSS_FORWARD_KL = 0, /* KL(teacher || student) */
-    SHARDLOSS_REVERSE_KL = 1  /* KL(student || teacher) */
+    SHARDLOSS_REVERSE_KL = 1, /* KL(student || teacher) */
+    /* beta KL(teacher || M) + (1 - beta) KL(student || M), with M = beta teacher + (1 - beta)
+     * student. A beta of 0 stands for the forward KL, and 1 for the reverse. */
+    SHARDLOSS_JENSEN_SHANNON = 2
 } shardloss_divergence;
 
 /* What `logits` holds. Backward calls can work from an output that overwrote the logits, unless
@@ -65,14 +68,33 @@ typedef struct shardloss_problem {
     /* Nonzero: the smoothing goes to the other classes alone, as in Megatron. That is the same as
      * multiplying label_smoothing by V / (V - 1). */
     int smoothing_spares_label;
+
+    const DLTensor *row_temperatures; /* per row; each multiplies `temperature` */
+    double beta;                      /* the teacher's share of Jensen-Shannon's mixture */
+    /* The label's logit x, a cosine, becomes cos(margin[0] * acos(x) + margin[1]) - margin[2]
+     * before logit_scale. It needs one label a row. {1, 0, 0} is no margin. */
+    double margin[3];
 } shardloss_problem;
 
 #define SHARDLOSS_PROBLEM_INIT                                                                     \
     {                                                                                              \
         sizeof(shardloss_problem), NULL, -1, SHARDLOSS_LOGITS, SHARDLOSS_RANK_ORDER, 0, NULL,      \
             NULL, NULL, NULL, -100, SHARDLOSS_FORWARD_KL, SHARDLOSS_MEAN, 0, NULL, NULL, 0, 0, 1,  \
-            0, 1, 0                                                                                \
+            0, 1, 0, NULL, 0.5, {                                                                  \
+            1, 0, 0                                                                                \
+        }                                                                                          \
     }
+
+/* The order of shardloss_results.totals. */
+enum {
+    SHARDLOSS_TOTAL_LOSS,
+    SHARDLOSS_TOTAL_Z_LOSS,
+    SHARDLOSS_TOTAL_SUM,
+    SHARDLOSS_TOTAL_DENOMINATOR,
+    SHARDLOSS_TOTAL_COUNT,
+    SHARDLOSS_TOTAL_CORRECT,
+    SHARDLOSS_TOTALS
+};
 
 /* What one scan yields. Every rank gets the same bits. */
 typedef struct shardloss_results {
@@ -97,10 +119,20 @@ typedef struct shardloss_results {
     double denominator; /* what a mean divides by */
     int64_t count;      /* rows not ignored */
     int64_t correct;    /* rows whose argmax is one of their labels */
+
+    /* More outputs; each may be NULL. The first two hold the numbers above as tensors. */
+    DLTensor *reduced_loss; /* one number */
+    DLTensor *totals;       /* SHARDLOSS_TOTALS numbers */
+    /* As shardloss_topk gives them, with k the length of their last axis. */
+    DLTensor *top_classes;
+    DLTensor *top_log_probs;
 } shardloss_results;
 
 #define SHARDLOSS_RESULTS_INIT                                                                     \
-    { sizeof(shardloss_results), NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 0, 0, 0, 0, 0, 0, 0 }
+    {                                                                                              \
+        sizeof(shardloss_results), NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 0, 0, 0, 0, 0, 0,  \
+            0, NULL, NULL, NULL, NULL                                                              \
+    }
 
 /* Gradients with respect to the results, which one emit sums. A NULL struct means loss = 1. */
 typedef struct shardloss_upstream {
@@ -111,10 +143,11 @@ typedef struct shardloss_upstream {
     const DLTensor *log_probs;
     const DLTensor *entropy;
     const DLTensor *lse;
+    const DLTensor *reduced_loss; /* one number, which multiplies `loss`; or NULL */
 } shardloss_upstream;
 
 #define SHARDLOSS_UPSTREAM_INIT                                                                    \
-    { sizeof(shardloss_upstream), 1, NULL, NULL, NULL, NULL }
+    { sizeof(shardloss_upstream), 1, NULL, NULL, NULL, NULL, NULL }
 
 SHARDLOSS_API size_t shardloss_saved_size(int64_t rows);
 

@@ -1,7 +1,7 @@
 /* The routes of a copy: by a kernel alone, by the driver alone, or through staging. */
 #include <stdlib.h>
 
-#include "src/copy.h"
+#include "src/data/copy.h"
 #include "src/data/task.h"
 
 enum {

@@ -2,8 +2,8 @@
 #ifndef SL_TASK_H
 #define SL_TASK_H
 
-#include "kernels/data.h"
-#include "src/context.h"
+#include "kernels/data/data.h"
+#include "src/context/context.h"
 
 typedef struct sl_task {
     sl_device *device;

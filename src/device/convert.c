@@ -1,4 +1,4 @@
-/* kernels/convert.cl for the host: a run of a row at a time, in loops that vectorise. */
+/* kernels/training/convert.cl for the host: a run of a row at a time, in loops that vectorise. */
 #include <string.h>
 
 #include "src/device/matrix.h"

@@ -4,7 +4,7 @@
 
 #include <CL/cl.h>
 
-#include "src/basics.h"
+#include "src/base/basics.h"
 
 typedef struct sl_kernel sl_kernel;
 

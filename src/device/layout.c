@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "kernels/data.h"
+#include "kernels/data/data.h"
 
 static sl_side side_of(const sl_tensor *tensor) {
     sl_side side = {.size = tensor->element_bytes, .steps = {tensor->element_bytes}};

@@ -2,7 +2,7 @@
 #ifndef SL_LAYOUT_H
 #define SL_LAYOUT_H
 
-#include "src/tensor.h"
+#include "src/base/tensor.h"
 
 /* The first element is `offset` bytes into `host`, or else into `memory`. With neither, a source
  * is all zeros. */

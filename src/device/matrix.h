@@ -4,7 +4,7 @@
 #define SL_MATRIX_H
 
 #include "kernels/job.h"
-#include "kernels/training.h"
+#include "kernels/training/training.h"
 #include "src/device/device.h"
 
 /* Element [0, 0] is `offset` elements from `host`, and from the start of `memory`. */

@@ -1,7 +1,7 @@
 /* The per-row lists of the active rows, which are all that the loss's calls get to see. An entry of
  * any list has 8 bytes. */
-#include "src/lists.h"
-#include "src/rows.h"
+#include "src/loss/lists.h"
+#include "src/loss/rows.h"
 #include "src/training/layer.h"
 
 enum { ENTRY_BYTES = sizeof(int64_t) };

@@ -5,7 +5,7 @@
 
 #include <shardloss/training.h>
 
-#include "src/call.h"
+#include "src/loss/call.h"
 #include "src/training/reach.h"
 
 typedef struct sl_layer {

@@ -1,8 +1,8 @@
 /* The fused output layer's check: its own tensors, then the loss's check of the whole batch. */
 #include <inttypes.h>
 
-#include "src/check.h"
-#include "src/shard.h"
+#include "src/loss/check.h"
+#include "src/loss/shard.h"
 #include "src/training/layer.h"
 
 static bool check_options(const sl_layer *layer, const shardloss_problem *problem) {

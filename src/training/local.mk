@@ -21,4 +21,4 @@ libshardloss_la_CPPFLAGS += $(CLBLAST_CFLAGS)
 libshardloss_la_CFLAGS += -fopenmp-simd
 libshardloss_la_LIBADD += $(CLBLAST_LIBS) $(DNNL_LIBS)
 
-kernel_sources += kernels/adamw.cl kernels/convert.cl kernels/training.h
+kernel_sources += kernels/training/adamw.cl kernels/training/convert.cl kernels/training/training.h

@@ -1,6 +1,6 @@
 /* The fused output layer's three products. Each worker has a range of the shard's classes, which it
  * takes a tile at a time: a tile that needs converting is used while it is still in cache. */
-#include "src/copy.h"
+#include "src/data/copy.h"
 #include "src/training/layer.h"
 
 typedef struct task {

@@ -1,6 +1,6 @@
 #include "src/training/reach.h"
 
-#include "src/copy.h"
+#include "src/data/copy.h"
 
 bool sl_stage(shardloss_context *context, sl_staged *tensor, bool on_host, bool read,
               sl_buffer *buffer) {

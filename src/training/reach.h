@@ -2,8 +2,8 @@
 #ifndef SL_REACH_H
 #define SL_REACH_H
 
-#include "src/context.h"
-#include "src/tensor.h"
+#include "src/base/tensor.h"
+#include "src/context/context.h"
 
 /* It starts as all zeros. */
 typedef struct sl_staged {

@@ -1,6 +1,6 @@
 /* The fused output layer on random problems, against the float64 reference. */
 #include "layer.h"
-#include "src/context.h"
+#include "src/context/context.h"
 
 enum {
     EVERYTHING = ROW_UPSTREAM | SCALE | ROW_WEIGHTS | Z_LOSS | SMOOTHING | SOFTCAP | CLASS_WEIGHTS |

@@ -1,0 +1,106 @@
+/* The words in which OpenCL C and CUDA C++ differ. A kernel that keeps to these, and to scalar C,
+ * builds as both. Every program starts with this file.
+ *
+ * No product and sum are fused, except by multiply_add, so that one formula gives the same bits in
+ * every kernel. */
+#ifndef SL_PORTABLE_H
+#define SL_PORTABLE_H
+
+#ifdef __OPENCL_VERSION__
+
+#ifdef cl_khr_fp64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#define HAS_F64 1
+#else
+#define HAS_F64 0
+#endif
+#pragma OPENCL FP_CONTRACT OFF
+
+#define KERNEL kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void
+#define INLINE static inline __attribute__((always_inline))
+#define NOT_INLINE static __attribute__((noinline))
+#define GLOBAL global
+#define LOCAL local  /* of a pointer into a group's shared array */
+#define SHARED local /* of the array, which a kernel declares */
+#define RESTRICT restrict
+
+#define member_id() ((int)get_local_id(0))
+#define group_id() ((long)get_group_id(0))
+#define group_count() ((long)get_num_groups(0))
+#define group_barrier() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+
+/* Halves pass through private memory: PoCL's vload_half and vstore_half assume alignment. */
+INLINE float f16_value(ushort bits) {
+    return vload_half(0, (const half *)&bits);
+}
+
+INLINE ushort f16_bits(float value) {
+    ushort bits;
+    vstore_half_rte(value, 0, (half *)&bits);
+    return bits;
+}
+
+#else
+
+typedef unsigned char uchar;
+typedef unsigned short ushort;
+typedef unsigned int uint;
+typedef unsigned long ulong;
+
+#define HAS_F64 1
+#define INFINITY __int_as_float(0x7f800000)
+#define NAN __int_as_float(0x7fc00000)
+#define FLT_MAX 3.402823466e38f
+#define DBL_MAX 1.7976931348623157e308
+#define LONG_MAX 0x7fffffffffffffffL
+
+#define KERNEL extern "C" __global__ __launch_bounds__(GROUP) void
+#define INLINE static __device__ __forceinline__
+#define NOT_INLINE static __device__ __noinline__
+#define GLOBAL
+#define LOCAL
+#define SHARED __shared__
+#define RESTRICT __restrict__
+
+#define member_id() ((int)threadIdx.x)
+#define group_id() ((long)blockIdx.x)
+#define group_count() ((long)gridDim.x)
+#define group_barrier() __syncthreads()
+
+#define as_float __uint_as_float
+#define as_uint __float_as_uint
+#define as_double __longlong_as_double
+#define as_long __double_as_longlong
+
+INLINE float f16_value(ushort bits) {
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+    return value;
+}
+
+INLINE ushort f16_bits(float value) {
+    ushort bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+    return bits;
+}
+
+#endif
+
+#define UNROLLED _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
+
+/* A kernel is given memory as a buffer and an offset in bytes. On a device that uses the host's
+ * memory in place, the buffer may be NULL, and the offset is then an address. */
+#define AT(type, buffer, offset) ((GLOBAL type *)((size_t)(buffer) + (size_t)(offset)))
+
+INLINE float bf16_value(ushort bits) {
+    return as_float((uint)bits << 16);
+}
+
+/* Rounds to nearest even. */
+INLINE ushort bf16_bits(float value) {
+    uint bits = as_uint(value);
+    return (ushort)(value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+}
+
+#endif

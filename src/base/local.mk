@@ -1,0 +1,4 @@
+libshardloss_la_SOURCES += \
+    src/base/basics.c src/base/basics.h \
+    src/base/error.c src/base/error.h \
+    src/base/tensor.c src/base/tensor.h

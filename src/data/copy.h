@@ -1,0 +1,15 @@
+#ifndef SL_COPY_H
+#define SL_COPY_H
+
+#include "src/base/tensor.h"
+#include "src/context/context.h"
+
+/* Copies between a host tensor and a device tensor of the same shape and type, in either direction
+ * and with any strides, after the queue's earlier work. Returns when the copy is done. */
+bool sl_copy(shardloss_context *context, const sl_tensor *from, const sl_tensor *to,
+             sl_error *error);
+
+/* Clears a tensor, in queue order. It waits only if the tensor is not in a buffer. */
+bool sl_zero(shardloss_context *context, const sl_tensor *tensor, sl_error *error);
+
+#endif

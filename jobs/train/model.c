@@ -147,9 +147,9 @@ bool model_gradient(struct model *model, const struct rows *rows, double denomin
 
 bool model_update(struct model *model, int64_t step) {
     const struct train_settings *s = model->settings;
-    const shardloss_adamw adamw = {sizeof adamw,   step,     train_learning_rate(s, step),
-                                   s->beta1,       s->beta2, s->epsilon,
-                                   s->weight_decay};
+    const shardloss_adamw adamw = {sizeof adamw,    step,     train_learning_rate(s, step),
+                                   s->beta1,        s->beta2, s->epsilon,
+                                   s->weight_decay, NULL};
     bool ok = true;
     for (int parameter = 0; ok && parameter < model->parameters; parameter++) {
         struct array *arrays = model->arrays[parameter];

@@ -7,7 +7,7 @@ libshardloss_la_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)
 # A fused multiply-add would make the merge of records depend on their order.
 libshardloss_la_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden -ffp-contract=off
 libshardloss_la_LDFLAGS = -version-info 0:0:0 -no-undefined
-libshardloss_la_LIBADD = $(MPI_LIBS) $(OPENCL_LIBS) -lm
+libshardloss_la_LIBADD = $(MPI_LIBS) -lm
 
 kernel_sources = kernels/portable.h
 

@@ -45,8 +45,7 @@ LDADD = tests/libsupport.la libshardloss.la $(CMOCKA_LIBS) $(MPI_LIBS) $(OPENCL_
 INTERPOSE = tests/support/interpose.c tests/support/interpose.h
 INTERPOSE_LINKING = -static \
     -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc,--wrap=posix_memalign \
-    -Wl,--wrap=clCreateBuffer,--wrap=clGetDeviceIDs,--wrap=clBuildProgram \
-    -Wl,--wrap=clEnqueueNDRangeKernel
+    -Wl,--wrap=dlsym
 
 # A program that is not named here has one source: its own name with .c.
 tests_faults_failing_rank_SOURCES = tests/faults/failing_rank.c $(INTERPOSE)

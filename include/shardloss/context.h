@@ -7,7 +7,7 @@
  *
  * A tensor is a DLTensor with any strides (NULL means packed, row-major), aligned to its element.
  * On kDLCPU, `data` is host memory. On kDLOpenCL, it is a cl_mem of the queue's OpenCL context.
- * `byte_offset` applies to both. */
+ * On kDLCUDA, it is an address on the context's GPU. `byte_offset` applies to all three. */
 #ifndef SHARDLOSS_CONTEXT_H
 #define SHARDLOSS_CONTEXT_H
 
@@ -67,7 +67,8 @@ typedef struct shardloss_config {
     const MPI_Comm *comm;
     const shardloss_collective *collective;
     /* An in-order cl_command_queue (retained). NULL: the device that $SHARDLOSS_DEVICE names (cpu,
-     * gpu, an index, or part of a name), or else a GPU before a CPU, spread over a node's ranks. */
+     * gpu, an index, or part of a name), or else a GPU before a CPU, spread over a node's ranks.
+     * With a CUDA `device`, it is a CUstream, and NULL is the legacy default stream. */
     void *queue;
     /* Seconds that a rank waits for the others. 0: $SHARDLOSS_TIMEOUT, or else 600. */
     double timeout;
@@ -78,10 +79,18 @@ typedef struct shardloss_config {
     shardloss_kernel_shape kernel_shape;
     /* Nonzero: copy host tensors to the device even where it could use them in place. */
     int separate_memory;
+    int unused;
+    /* {kDLCUDA, n}: that GPU, through CUDA. Zeros: OpenCL, unless there is no `queue` and
+     * $SHARDLOSS_DEVICE is cuda, which spreads a node's ranks over its GPUs, or cuda:n. */
+    DLDevice device;
 } shardloss_config;
 
 #define SHARDLOSS_CONFIG_INIT                                                                      \
-    { sizeof(shardloss_config), NULL, NULL, NULL, 0, 0, 0, SHARDLOSS_SHAPE_AUTO, 0 }
+    {                                                                                              \
+        sizeof(shardloss_config), NULL, NULL, NULL, 0, 0, 0, SHARDLOSS_SHAPE_AUTO, 0, 0, {         \
+            (DLDeviceType)0, 0                                                                     \
+        }                                                                                          \
+    }
 
 /* Collective. A NULL config means one process. On failure too, *context is set (to NULL, if there
  * was no memory for it): read its message, then destroy it. */
@@ -112,20 +121,23 @@ typedef struct shardloss_info {
     const char *host;
     const char *platform;
     const char *device;
-    void *queue;           /* cl_command_queue */
-    uint64_t buffer_limit; /* most bytes that one tensor may span */
+    void *queue;           /* a cl_command_queue, or a CUstream */
+    uint64_t buffer_limit; /* most bytes that one allocation on the device may have */
     double latency;        /* seconds a small message, the same on all ranks */
     /* The latest call on this rank. Where one launch both scans and emits, it counts as emit. */
     int64_t messages;
     double scan_seconds;
     double combine_seconds;
     double emit_seconds;
+    DLDevice tensor_device; /* of tensors in the device's memory: {kDLOpenCL, 0} or {kDLCUDA, n} */
 } shardloss_info;
 
 #define SHARDLOSS_INFO_INIT                                                                        \
     {                                                                                              \
         sizeof(shardloss_info), 0, 0, 0, 0, 0, 0, SHARDLOSS_SHAPE_AUTO, NULL, NULL, NULL, NULL, 0, \
-            0, 0, 0, 0, 0                                                                          \
+            0, 0, 0, 0, 0, {                                                                       \
+            (DLDeviceType)0, 0                                                                     \
+        }                                                                                          \
     }
 
 SHARDLOSS_API shardloss_status shardloss_context_info(const shardloss_context *context,
@@ -134,6 +146,11 @@ SHARDLOSS_API shardloss_status shardloss_context_info(const shardloss_context *c
 /* Changes the config's `threads` on this rank. It cannot go above what the context started with. */
 SHARDLOSS_API shardloss_status shardloss_context_set_threads(shardloss_context *context,
                                                              int threads);
+
+/* Changes the queue for the calls that follow, on this rank: a CUstream of the context's GPU, or an
+ * in-order queue of its OpenCL device and context. Calls share the context's own memory, so the
+ * caller must order the new queue's work after the old one's. */
+SHARDLOSS_API shardloss_status shardloss_context_set_queue(shardloss_context *context, void *queue);
 
 /* The even split of `total` classes: the first total % ranks shards are one class longer. */
 SHARDLOSS_API shardloss_status shardloss_even_shard(int64_t total, int rank, int ranks,

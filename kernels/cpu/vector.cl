@@ -1,8 +1,6 @@
 /* Vectors of reals. Built with TYPE, and with GPU_SHAPE, GROUP and UNROLL. */
 
-#ifdef cl_khr_fp64
-#pragma OPENCL EXTENSION cl_khr_fp64 : enable
-#endif
+#pragma OPENCL FP_CONTRACT ON
 
 /* Both come from code for features that are off. Oclgrind would count them on stderr. */
 #ifdef __clang__
@@ -10,9 +8,6 @@
 #pragma clang diagnostic ignored "-Wconstant-logical-operand"
 #endif
 
-#define INLINE static inline __attribute__((always_inline))
-#define UNROLLED _Pragma("unroll")
-#define ROLLED _Pragma("nounroll")
 #if defined(__x86_64__) || defined(__aarch64__)
 #define ON_HOST 1
 #else

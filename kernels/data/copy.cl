@@ -1,6 +1,8 @@
 /* Copies, widens or clears a strided tensor, run by run. Follows data.h and runs.cl. */
 
 kernel void copy(copy_job job, source from, target to) {
+    from = AT(const uchar, from, job.from_offset);
+    to = AT(uchar, to, job.to_offset);
     EACH_PIECE(p, job.runs) {
         long2 at = offsets_at(&job, 1, p.row);
         move_piece(to + at.y + p.first * job.to_steps[0], job.to_steps[0],

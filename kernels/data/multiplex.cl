@@ -119,7 +119,7 @@ INLINE void route_batches(multiplex_job job, global table_start *table, target s
     head_set heads = {job.first, job.count, job.count == table->heads};
     for (int i = 0; i < job.count; i++) {
         head_place place = places_in(table)[job.first + i];
-        heads.starts[i] = buffers[i] + place.offset;
+        heads.starts[i] = AT(uchar, buffers[i], place.offset);
         heads.row_steps[i] = place.row_step;
     }
     long share = job.runs.rows / get_global_size(0) + 1, step = job.merged.row_step;
@@ -131,11 +131,11 @@ INLINE void route_batches(multiplex_job job, global table_start *table, target s
     for (b.end = min(b.first + share, job.runs.rows); b.first < b.end; b.first += b.rows) {
         b.rows = min(job.batch_rows, b.end - b.first);
         b.choices = choices_in(table) + b.first;
-        target rows = merged + job.merged.offset + b.first * step;
+        target rows = AT(uchar, merged, job.merged.offset) + b.first * step;
         if (!job.backward)
             gather_batch(b, rows, step, &heads);
         for (int i = 0; job.backward && i < job.count; i++)
-            if (buffers[i])
+            if (heads.starts[i])
                 scatter_batch(b, heads.starts[i] + b.first * b.row_bytes, rows, step,
                               job.first + i);
     }
@@ -143,7 +143,7 @@ INLINE void route_batches(multiplex_job job, global table_start *table, target s
 #endif
 
 INLINE target piece_in(target buffer, head_place place, piece p) {
-    return buffer + place.offset + p.row * place.row_step + p.first * place.step;
+    return AT(uchar, buffer, place.offset) + p.row * place.row_step + p.first * place.step;
 }
 
 kernel void multiplex(multiplex_job job, global table_start *table, target scratch,
@@ -170,7 +170,7 @@ kernel void multiplex(multiplex_job job, global table_start *table, target scrat
         }
         for (uint wanted = 0; job.backward && wanted < job.count; wanted++) {
             target buffer = HEAD_BUFFER;
-            if (buffer)
+            if (buffer || places[wanted].offset)
                 move_piece(piece_in(buffer, places[wanted], p), places[wanted].step,
                            wanted == chosen ? whole : 0,
                            wanted == chosen ? job.merged.step : job.runs.size, job.runs, p);

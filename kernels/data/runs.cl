@@ -1,8 +1,6 @@
 /* Moving runs of elements: what copying, zero fill and multiplexing share.
  * A NULL source stands for zeros. Built with GPU_SHAPE, GROUP and UNROLL. */
 
-#define INLINE static inline __attribute__((always_inline))
-#define UNROLLED _Pragma("unroll")
 #define JOIN_TOKENS(a, b) a##b
 #define JOIN(a, b) JOIN_TOKENS(a, b)
 
@@ -294,7 +292,7 @@ INLINE void move_piece(target to, long to_step, source from, long from_step, run
 
 /* The source's and the target's offsets at a position, counted over the axes from `first` on. */
 INLINE long2 offsets_at(const copy_job *job, int first, long position) {
-    long2 offsets = (long2)(job->from_offset, job->to_offset);
+    long2 offsets = 0;
     UNROLLED for (int axis = first; axis < COPY_AXES; axis++) {
         long2 steps = (long2)(job->from_steps[axis], job->to_steps[axis]);
         if (position < job->lengths[axis])

@@ -24,8 +24,8 @@ INLINE block block_numbered(const copy_job *job, source from, target to, long nu
     long across = (job->lengths[1] + job->block[1] - 1) / job->block[1];
     long row = number / across % down * job->block[0], column = number % across * job->block[1];
     long2 at = offsets_at(job, 2, number / across / down);
-    return (block){from + at.x + row * job->from_steps[0] + column * SIZE,
-                   to + at.y + row * job->to_steps[0] + column * job->to_steps[1],
+    return (block){AT(const uchar, from, job->from_offset) + at.x + row * job->from_steps[0] + column * SIZE,
+                   AT(uchar, to, job->to_offset) + at.y + row * job->to_steps[0] + column * job->to_steps[1],
                    min(job->block[0], job->lengths[0] - row),
                    min(job->block[1], job->lengths[1] - column)};
 }

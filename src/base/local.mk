@@ -1,4 +1,5 @@
 libshardloss_la_SOURCES += \
     src/base/basics.c src/base/basics.h \
     src/base/error.c src/base/error.h \
+    src/base/library.c src/base/library.h \
     src/base/tensor.c src/base/tensor.h

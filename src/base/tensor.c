@@ -5,11 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* No memory is this large, and sums of a few such numbers cannot overflow. */
-#define MOST_BYTES (INT64_C(1) << 56)
-
 static bool product(int64_t a, int64_t b, int64_t *result) {
-    return !__builtin_mul_overflow(a, b, result) && *result <= MOST_BYTES && *result >= -MOST_BYTES;
+    return !__builtin_mul_overflow(a, b, result) && *result <= SL_MOST_BYTES &&
+           *result >= -SL_MOST_BYTES;
 }
 
 static bool read_layout(const DLTensor *given, sl_tensor *tensor, sl_error *error) {
@@ -34,43 +32,8 @@ static bool read_layout(const DLTensor *given, sl_tensor *tensor, sl_error *erro
     return true;
 }
 
-static bool read_place(const sl_device *device, const DLTensor *given, sl_tensor *tensor,
-                       sl_error *error) {
-    DLDeviceType where = given->device.device_type;
-    if (where != kDLCPU && where != kDLCUDAHost && where != kDLOpenCL)
-        return sl_invalid(error, "%s: DLPack device type %d is neither host memory nor OpenCL",
-                          tensor->name, (int)where);
-    if (tensor->elements == 0)
-        return true;
-    if (!given->data || given->byte_offset > (uint64_t)MOST_BYTES)
-        return sl_invalid(error, "%s: it has no data", tensor->name);
-    if (where == kDLOpenCL) {
-        sl_region region;
-        tensor->memory = given->data;
-        tensor->offset = (int64_t)given->byte_offset;
-        if (!sl_memory_region(device, tensor->memory, tensor->name, &region, error))
-            return false;
-        if (tensor->offset + tensor->low < 0 ||
-            tensor->offset + tensor->high > (int64_t)region.bytes)
-            return sl_invalid(error, "%s: it reaches outside its buffer of %zu bytes", tensor->name,
-                              region.bytes);
-        tensor->root = region.root;
-        tensor->address = (int64_t)region.offset + tensor->offset;
-    } else {
-        tensor->host = (char *)given->data + given->byte_offset;
-        tensor->address = (int64_t)(intptr_t)tensor->host;
-    }
-    int64_t alignment = tensor->element_bytes / (tensor->type.code == kDLComplex ? 2 : 1);
-    return alignment <= 1 || tensor->address % alignment == 0 ||
-           sl_invalid(error, "%s: it is not aligned to its %" PRId64 "-byte elements", tensor->name,
-                      alignment);
-}
-
-bool sl_tensor_read(const sl_device *device, const DLTensor *given, const char *name,
-                    sl_tensor *tensor, sl_error *error) {
-    *tensor = (sl_tensor){0};
-    if (!given)
-        return true;
+bool sl_tensor_read_layout(const DLTensor *given, const char *name, sl_tensor *tensor,
+                           sl_error *error) {
     tensor->name = name;
     tensor->type = given->dtype;
     tensor->element_bytes = given->dtype.bits / 8;
@@ -81,10 +44,10 @@ bool sl_tensor_read(const sl_device *device, const DLTensor *given, const char *
     if (given->dtype.lanes != 1 || bits < 8 || (bits & (bits - 1)))
         return sl_invalid(error, "%s: elements of %u bits and %d lanes are not supported", name,
                           bits, given->dtype.lanes);
-    return read_layout(given, tensor, error) && read_place(device, given, tensor, error);
+    return read_layout(given, tensor, error);
 }
 
-sl_tensor sl_tensor_packed(const sl_tensor *model, void *host, cl_mem memory) {
+sl_tensor sl_tensor_packed(const sl_tensor *model, void *host, sl_memory memory) {
     sl_tensor tensor = *model;
     int64_t stride = 1;
     for (int i = tensor.axes - 1; i >= 0; i--) {
@@ -96,6 +59,14 @@ sl_tensor sl_tensor_packed(const sl_tensor *model, void *host, cl_mem memory) {
     tensor.address = (int64_t)(intptr_t)host;
     tensor.offset = tensor.low = 0;
     tensor.high = tensor.elements * tensor.element_bytes;
+    return tensor;
+}
+
+sl_tensor sl_tensor_packed_at(const sl_tensor *model, sl_place place) {
+    if (!place.memory)
+        return sl_tensor_packed(model, sl_place_address(place), NULL);
+    sl_tensor tensor = sl_tensor_packed(model, NULL, place.memory);
+    tensor.address = tensor.offset = place.offset;
     return tensor;
 }
 

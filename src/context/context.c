@@ -24,6 +24,17 @@ sl_error *sl_begin(shardloss_context *context, const char *operation) {
     return error;
 }
 
+void *sl_kept(shardloss_context *context, int owner, size_t bytes,
+              void (*close)(shardloss_context *context, void *data)) {
+    struct sl_kept *kept = &context->kept[owner];
+    if (!kept->data)
+        *kept = (struct sl_kept){calloc(1, bytes), close};
+    if (!kept->data)
+        sl_set_error(&context->error, SHARDLOSS_OUT_OF_MEMORY,
+                     "cannot allocate %zu bytes of host memory", bytes);
+    return kept->data;
+}
+
 sl_agreement sl_agreement_for(const shardloss_context *context) {
     const char *operation = context->group.operation;
     sl_agreement agreement = {0};
@@ -73,7 +84,14 @@ static void open_context(shardloss_context *context, const shardloss_config *giv
 }
 
 static void close_context(shardloss_context *context) {
-    sl_mover_close(&context->device, &context->mover);
+    if (!context->failed &&
+        (context->kept[SL_KEPT_LOSS].data || context->kept[SL_KEPT_TRAINING].data))
+        sl_device_finish(&context->device, &(sl_error){0});
+    for (struct sl_kept *kept = context->kept; kept < context->kept + SL_KEEPERS; kept++) {
+        if (kept->data)
+            kept->close(context, kept->data);
+        free(kept->data);
+    }
     sl_workspace_free(&context->workspace);
     sl_device_close(&context->device);
     sl_group_close(&context->group);
@@ -123,11 +141,12 @@ shardloss_status shardloss_agree(shardloss_context *context, shardloss_status st
 }
 
 shardloss_status shardloss_context_info(const shardloss_context *context, shardloss_info *info) {
-    if (!sl_usable(context) || !info || info->size != sizeof *info)
+    shardloss_info values;
+    if (!sl_usable(context) || !info ||
+        !sl_read_struct(&values, sizeof values, info, "shardloss_info", &(sl_error){0}))
         return SHARDLOSS_INVALID_ARGUMENT;
     const sl_device *device = &context->device;
-    *info = (shardloss_info){
-        .size = sizeof *info,
+    values = (shardloss_info){
         .rank = context->group.rank,
         .ranks = context->group.ranks,
         .cores = context->placement.cores,
@@ -145,7 +164,9 @@ shardloss_status shardloss_context_info(const shardloss_context *context, shardl
         .scan_seconds = context->scan_seconds,
         .combine_seconds = context->combine_seconds,
         .emit_seconds = context->emit_seconds,
+        .tensor_device = device->tensor_device,
     };
+    sl_write_struct(info, &values);
     return SHARDLOSS_OK;
 }
 
@@ -158,6 +179,13 @@ shardloss_status shardloss_context_set_threads(shardloss_context *context, int t
     else
         sl_device_limit_threads(&context->device, threads);
     return error->status;
+}
+
+shardloss_status shardloss_context_set_queue(shardloss_context *context, void *queue) {
+    if (!sl_usable(context))
+        return SHARDLOSS_INVALID_ARGUMENT;
+    sl_device_set_queue(&context->device, queue, sl_begin_local(context));
+    return context->error.status;
 }
 
 shardloss_status shardloss_even_shard(int64_t total, int rank, int ranks, int64_t *start,

@@ -2,8 +2,11 @@
 #define SL_CONTEXT_H
 
 #include "collective/agreement.h"
-#include "src/data/mover.h"
+#include "src/device/device.h"
 #include "src/loss/workspace.h"
+
+/* The operations that keep something in a context. They are closed in this order. */
+enum { SL_KEPT_TRAINING, SL_KEPT_LOSS, SL_KEPT_DATA, SL_KEEPERS };
 
 struct shardloss_context {
     sl_error error;    /* of the latest call */
@@ -14,7 +17,10 @@ struct shardloss_context {
     sl_placement placement;
     char host[256];
     sl_workspace workspace;
-    sl_mover mover;
+    struct sl_kept {
+        void *data;
+        void (*close)(shardloss_context *context, void *data);
+    } kept[SL_KEEPERS];
     double scan_seconds, combine_seconds, emit_seconds;
 };
 
@@ -27,6 +33,12 @@ static inline bool sl_usable(const shardloss_context *context) {
  * collective call has a deferred failure to share. */
 sl_error *sl_begin_local(shardloss_context *context);
 sl_error *sl_begin(shardloss_context *context, const char *operation);
+
+/* What an operation keeps from call to call: `bytes` bytes, which start as zeros. `close` releases
+ * what they hold when the context is destroyed, after the queue's work has ended. NULL, with the
+ * context's error set, if there is no memory. */
+void *sl_kept(shardloss_context *context, int owner, size_t bytes,
+              void (*close)(shardloss_context *context, void *data));
 
 /* An agreement that so far states only the operation in progress. */
 sl_agreement sl_agreement_for(const shardloss_context *context);

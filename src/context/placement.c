@@ -44,11 +44,12 @@ bool sl_find_placement(shardloss_context *context) {
         sched_getaffinity(0, sizeof cores, cores) == 0 ? CPU_COUNT_S(sizeof cores, cores) : 1;
     gethostname(context->host, sizeof context->host - 1);
     seat mine = {sl_hash(0, context->host, sizeof context->host), sl_hash(0, cores, sizeof cores)};
-    sl_scratch *all = &context->workspace.per_rank;
-    sl_scratch_reserve(all, group->ranks * sizeof mine, &context->error);
-    if (!sl_agree_on_error(context) ||
-        !sl_group_gather(group, &mine, all->data, sizeof mine, &context->error))
-        return false;
-    place(&context->placement, all->data, group->rank, group->ranks);
-    return true;
+    sl_scratch all = {0};
+    sl_scratch_reserve(&all, group->ranks * sizeof mine, &context->error);
+    bool ok = sl_agree_on_error(context) &&
+              sl_group_gather(group, &mine, all.data, sizeof mine, &context->error);
+    if (ok)
+        place(&context->placement, all.data, group->rank, group->ranks);
+    sl_scratch_free(&all);
+    return ok;
 }

@@ -9,6 +9,11 @@
 bool sl_copy(shardloss_context *context, const sl_tensor *from, const sl_tensor *to,
              sl_error *error);
 
+/* The same between tensors that are both in the device's reach, by kernels alone: it does not wait,
+ * and a CUDA graph can capture it. A NULL `from` is zeros. `to` may be f32 for f16 or bf16. */
+bool sl_enqueue_copy(shardloss_context *context, const sl_tensor *from, const sl_tensor *to,
+                     sl_error *error);
+
 /* Clears a tensor, in queue order. It waits only if the tensor is not in a buffer. */
 bool sl_zero(shardloss_context *context, const sl_tensor *tensor, sl_error *error);
 

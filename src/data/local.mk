@@ -3,7 +3,6 @@ pkginclude_HEADERS += include/shardloss/data.h
 libshardloss_la_SOURCES += \
     src/data/copy.h \
     src/data/move.c \
-    src/data/mover.h \
     src/data/multiplex.c \
     src/data/rearrange.c \
     src/data/routing.c src/data/routing.h \

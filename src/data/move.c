@@ -11,28 +11,6 @@ enum {
     NEIGHBOURS = 64
 };
 
-static bool wrap(sl_task *task, const sl_layout *layout, sl_side *side) {
-    int64_t low = 0, high = 0;
-    if (!side->host)
-        return true;
-    sl_side_span(layout, side, &low, &high);
-    /* From a boundary, so that the offset shows the side's alignment. */
-    char *start = side->host + side->offset + low;
-    int64_t slack = (int64_t)((uintptr_t)start % (uintptr_t)side->size);
-    side->offset = slack - low;
-    return sl_memory_wrap(task->device, start - slack, slack + high - low, &side->memory,
-                          task->error);
-}
-
-/* A kernel works on host memory in place, so there is nothing to stage. */
-static bool move_in_place(sl_task *task, sl_layout *layout) {
-    bool ok = wrap(task, layout, &layout->from) && wrap(task, layout, &layout->to) &&
-              sl_task_rearrange(task, layout);
-    sl_memory_release(layout->from.host ? layout->from.memory : NULL);
-    sl_memory_release(layout->to.host ? layout->to.memory : NULL);
-    return ok;
-}
-
 static void choose_chunk(const sl_layout *layout, const sl_side *remote, int64_t room,
                          int64_t *extents) {
     int nearest = 0;
@@ -51,18 +29,17 @@ static void choose_chunk(const sl_layout *layout, const sl_side *remote, int64_t
 /* A chunk crosses the link packed, in the host's order and type. Unless it lies so on the device
  * already, a kernel rearranges it there, which is faster than the host could. */
 static bool move_chunk(sl_task *task, const sl_layout *chunk) {
-    sl_staging *staging = &task->mover->staging;
     bool reads = chunk->to.host != NULL;
     const sl_side *remote = reads ? &chunk->from : &chunk->to;
     if (remote->memory && !chunk->widen && sl_side_is_packed(chunk, remote))
-        return sl_staging_transfer(task->device, staging, chunk, task->error);
+        return sl_transfer_chunk(task->device, chunk, task->error);
     sl_side packed = sl_side_packed(chunk, reads ? chunk->to.size : chunk->from.size);
     packed.memory = task->mover->chunk.memory;
     sl_layout first = *chunk, second = *chunk;
     first.to = second.from = packed;
     return reads ? sl_task_rearrange(task, &first) &&
-                       sl_staging_transfer(task->device, staging, &second, task->error)
-                 : sl_staging_transfer(task->device, staging, &first, task->error) &&
+                       sl_transfer_chunk(task->device, &second, task->error)
+                 : sl_transfer_chunk(task->device, &first, task->error) &&
                        sl_task_rearrange(task, &second);
 }
 
@@ -73,8 +50,7 @@ static bool move_in_chunks(sl_task *task, const sl_layout *layout) {
     choose_chunk(layout, reads ? &layout->from : &layout->to, bytes / local->size, extents);
     int64_t count = sl_layout_boxes(layout, extents);
     bool ok = sl_buffer_reserve(task->device, &task->mover->chunk, bytes, false, task->error) &&
-              sl_staging_begin(task->device, &task->mover->staging, count, task->waits, task->event,
-                               task->error);
+              sl_begin_chunks(task->device, count, task->waits, task->event, task->error);
     task->enqueued |= ok;
     for (int64_t i = 0; ok && i < count; i++) {
         sl_layout chunk = sl_layout_box(layout, extents, i);
@@ -94,15 +70,15 @@ bool sl_task_move(sl_task *task, const sl_tensor *from, const sl_tensor *to) {
                  sl_side_is_packed(&layout, &layout.from) && sl_side_is_packed(&layout, &layout.to);
     if (task->device->shares_host_memory) {
         if (!agree || to->elements * to->element_bytes > DRIVER_BYTES)
-            return move_in_place(task, &layout);
+            return sl_task_rearrange(task, &layout);
         /* So that a later, longer tensor compiles nothing. */
         if (!sl_task_prepare(task, &layout))
             return false;
     }
-    if (!agree)
+    if (!agree || !sl_can_transfer_directly(task->device, task->waits))
         return move_in_chunks(task, &layout);
     task->enqueued = true;
-    return sl_transfer_directly(task->device, &task->mover->staging, &layout, task->error);
+    return sl_transfer_directly(task->device, &layout, task->error);
 }
 
 static bool move_within_call(shardloss_context *context, const sl_tensor *from, const sl_tensor *to,
@@ -118,6 +94,15 @@ static bool move_within_call(shardloss_context *context, const sl_tensor *from, 
 bool sl_copy(shardloss_context *context, const sl_tensor *from, const sl_tensor *to,
              sl_error *error) {
     return move_within_call(context, from, to, true, error);
+}
+
+bool sl_enqueue_copy(shardloss_context *context, const sl_tensor *from, const sl_tensor *to,
+                     sl_error *error) {
+    if (to->elements == 0)
+        return true;
+    sl_task task;
+    sl_layout layout = sl_layout_of(from, to);
+    return sl_task_begin_launches(&task, context, error) && sl_task_rearrange(&task, &layout);
 }
 
 bool sl_zero(shardloss_context *context, const sl_tensor *tensor, sl_error *error) {

@@ -59,6 +59,9 @@ static bool choose_on_host(sl_routing *r) {
 
 static bool start_table(sl_routing *r) {
     shardloss_event *event = r->task.event;
+    /* The event is idle, so there is no need to wait for the queue as a growing buffer does. */
+    if (event->table.bytes < table_bytes(r, r->rows))
+        sl_buffer_free(&event->table);
     if (!sl_buffer_reserve(r->task.device, &event->table, table_bytes(r, r->rows), true,
                            r->task.error))
         return false;
@@ -79,34 +82,26 @@ static bool find_step(const sl_tensor *tensor, int64_t *step) {
 }
 
 /* `mirrors` counts the bytes that are mirrored so far. */
-static bool place(sl_routing *r, sl_head *head, int64_t *mirrors) {
+static void place(sl_routing *r, sl_head *head, int64_t *mirrors) {
     sl_device *device = r->task.device;
     const sl_tensor *tensor = &head->tensor;
     int64_t size = tensor->element_bytes;
     head->memory = tensor->memory;
-    head->place = (head_place){tensor->offset, tensor->strides[0] * size, size};
-    head->mirrored = tensor->elements && (!find_step(tensor, &head->place.step) ||
-                                          (tensor->host && !device->shares_host_memory));
+    head->place = (head_place){sl_tensor_place(tensor).offset, tensor->strides[0] * size, size};
+    head->mirrored =
+        tensor->elements && (!find_step(tensor, &head->place.step) || !sl_in_reach(device, tensor));
     if (head->mirrored) {
         head->place = (head_place){*mirrors, r->width * size, size};
         /* Anything above the limit is refused, so the sum need not be exact there. */
         *mirrors += sl_round_up(sl_min(tensor->elements * size, INT64_C(1) << 48), 128);
-    } else if (tensor->host) {
-        if (!sl_memory_wrap(device, tensor->host + tensor->low, tensor->high - tensor->low,
-                            &head->wrapper, r->task.error))
-            return false;
-        head->memory = head->wrapper;
-        head->place.offset = -tensor->low;
     }
-    return true;
 }
 
 static bool place_all(sl_routing *r) {
     sl_buffer *mirrors = &r->task.mover->mirrors;
     int64_t bytes = 0;
     for (int i = 0; i <= r->count; i++)
-        if (!place(r, &r->heads[i], &bytes))
-            return false;
+        place(r, &r->heads[i], &bytes);
     if (bytes && !sl_buffer_reserve(r->task.device, mirrors, bytes, false, r->task.error))
         return false;
     for (int i = 0; i <= r->count; i++)
@@ -125,8 +120,8 @@ static bool move_mirrors(sl_routing *r, bool returning) {
         bool is_output = (head == r->merged) != r->backward;
         if (!head->mirrored)
             continue;
-        sl_tensor mirror = sl_tensor_packed(&head->tensor, NULL, head->memory);
-        mirror.offset = head->place.offset;
+        sl_tensor mirror =
+            sl_tensor_packed_at(&head->tensor, (sl_place){head->memory, head->place.offset});
         if (returning && is_output)
             ok = sl_task_move(&r->task, &mirror, &head->tensor);
         else if (!returning && (!is_output || r->index.memory))
@@ -149,8 +144,8 @@ static bool send_table(sl_routing *r, const sl_kernel *choose) {
     choose_job work = {r->rows, r->index.offset, r->index.strides[0] * size, size};
     int64_t groups = r->rows / (device->gpu_shape ? GPU_CHOICES * device->group : CPU_CHOICES);
     task->event->inspect = inspect;
-    return sl_kernel_launch(device, choose, &work, (cl_mem[]){table->memory, r->index.memory},
-                            groups, NULL, task->error) &&
+    return sl_kernel_launch(device, choose, &work, (sl_memory[]){table->memory, r->index.memory},
+                            groups, task->error) &&
            sl_buffer_pull(device, table, 0, sizeof(int), task->error);
 }
 
@@ -159,7 +154,7 @@ static int64_t batch_rows(const sl_routing *r, int first, int count) {
     bool fits =
         !r->task.device->gpu_shape && bytes <= SHORT_ROW_BYTES && r->merged->place.step == size;
     for (const sl_head *head = &r->heads[first]; fits && head < &r->heads[first + count]; head++)
-        fits = !head->memory ||
+        fits = !head->tensor.elements ||
                (head->place.step == size && (!r->backward || head->place.row_step == bytes));
     return fits ? sl_min(BATCH_ROWS, BATCH_BYTES / bytes) : 0;
 }
@@ -171,12 +166,12 @@ static bool launch(sl_routing *r, const sl_kernel *kernel, int first) {
                           .first = first,
                           .count = sl_min(HEADS, r->count - first),
                           .backward = r->backward};
-    cl_mem buffers[3 + HEADS] = {r->task.event->table.memory, r->task.mover->scratch.memory,
-                                 r->merged->memory};
+    sl_memory buffers[3 + HEADS] = {r->task.event->table.memory, r->task.mover->scratch.memory,
+                                    r->merged->memory};
     int64_t present = 0;
     for (int i = 0; i < work.count; i++) {
         buffers[3 + i] = r->heads[first + i].memory;
-        present += buffers[3 + i] != NULL;
+        present += r->heads[first + i].tensor.elements > 0;
     }
     if (present == 0)
         return true;
@@ -187,14 +182,12 @@ static bool launch(sl_routing *r, const sl_kernel *kernel, int first) {
         work.runs.streaming = sl_streams(bytes, BATCH_BYTES);
         groups = sl_min(groups, r->task.device->threads); /* each has its scratch memory */
     }
-    return sl_kernel_launch(r->task.device, kernel, &work, buffers, groups, NULL, r->task.error);
+    return sl_kernel_launch(r->task.device, kernel, &work, buffers, groups, r->task.error);
 }
 
 static void route(sl_routing *r) {
     sl_task *task = &r->task;
     sl_kernel *choose = NULL, *kernel = NULL;
-    for (int i = 0; i <= r->count; i++)
-        r->heads[i].wrapper = NULL;
     bool ok = start_table(r) && place_all(r) && sl_task_reserve_scratch(task) &&
               sl_kernel_get(task->device, &multiplex_program, "", &kernel, task->error) &&
               (!r->index.memory ||
@@ -204,8 +197,6 @@ static void route(sl_routing *r) {
         ok = launch(r, kernel, first);
     if (ok)
         move_mirrors(r, true);
-    for (int i = 0; i <= r->count; i++)
-        sl_memory_release(r->heads[i].wrapper);
 }
 
 shardloss_status shardloss_multiplex(shardloss_context *context, const DLTensor *const *inputs,

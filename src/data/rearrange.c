@@ -46,14 +46,14 @@ int64_t sl_share_runs(const sl_device *device, runs_job *work, int64_t bytes) {
 
 /* A complex element may straddle the boundary that an integer of its size would keep. */
 static bool is_aligned(const sl_side *side) {
-    return side->offset % side->size == 0;
+    return sl_side_place(side).offset % side->size == 0;
 }
 
 /* Orders the axes for a kernel, and says whether that is the transposition. */
 static bool arrange(sl_layout *layout) {
     sl_side *from = &layout->from, *to = &layout->to;
     sl_layout_simplify(layout, to);
-    if (!from->memory)
+    if (!from->memory && !from->host)
         from->steps[0] = from->size;
     if (from->steps[0] == from->size || to->steps[0] != to->size || from->size > 8 ||
         !is_aligned(from) || !is_aligned(to))
@@ -79,8 +79,8 @@ static bool find_kernel(sl_task *task, sl_layout *layout, bool *transposes, sl_k
 static copy_job job_for(const sl_layout *box) {
     copy_job work = {
         .runs = {.width = box->lengths[0], .size = box->from.size, .widen = box->widen},
-        .from_offset = box->from.offset,
-        .to_offset = box->to.offset};
+        .from_offset = sl_side_place(&box->from).offset,
+        .to_offset = sl_side_place(&box->to).offset};
     work.runs.rows = sl_layout_elements(box) / work.runs.width;
     for (int i = 0; i < COPY_AXES; i++) {
         work.lengths[i] = i < box->axes ? box->lengths[i] : 1;
@@ -115,9 +115,9 @@ static bool launch(sl_task *task, const sl_kernel *kernel, bool transposes, cons
         cut_blocks(device, &work, bytes);
         groups = device->gpu_shape ? work.blocks : sl_min(groups, device->threads);
     }
-    cl_mem buffers[] = {box->from.memory, box->to.memory, task->mover->scratch.memory};
+    sl_memory buffers[] = {box->from.memory, box->to.memory, task->mover->scratch.memory};
     task->enqueued = true;
-    return sl_kernel_launch(device, kernel, &work, buffers, groups, NULL, task->error);
+    return sl_kernel_launch(device, kernel, &work, buffers, groups, task->error);
 }
 
 bool sl_task_prepare(sl_task *task, const sl_layout *layout) {

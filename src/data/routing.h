@@ -9,7 +9,7 @@ typedef struct sl_head {
     char name[24];
     /* Where the kernel finds it: in place, or else packed in a mirror. */
     bool mirrored;
-    cl_mem memory, wrapper;
+    sl_memory memory;
     head_place place;
 } sl_head;
 

@@ -4,6 +4,16 @@
 
 #include "kernels/data/data.h"
 #include "src/context/context.h"
+#include "src/device/transfer.h"
+
+/* What a context keeps for moving data. */
+typedef struct sl_mover {
+    sl_events events;
+    sl_buffer chunk;   /* on the device, in the host's order */
+    sl_buffer scratch; /* of the cpu shape's work-items */
+    sl_buffer mirrors; /* of tensors that the multiplexing kernel cannot reach */
+    sl_scratch heads;
+} sl_mover;
 
 typedef struct sl_task {
     sl_device *device;
@@ -13,6 +23,9 @@ typedef struct sl_task {
     bool waits;    /* the caller does, for the end */
     bool enqueued; /* something may have been */
 } sl_task;
+
+/* Begins a task that only launches kernels. It has no event, and needs no end. */
+bool sl_task_begin_launches(sl_task *task, shardloss_context *context, sl_error *error);
 
 /* End the task even if this fails. */
 bool sl_task_begin(sl_task *task, shardloss_context *context, bool waits, sl_error *error);
@@ -30,7 +43,7 @@ bool sl_task_tensor(sl_task *task, const DLTensor *given, const char *name, sl_t
  * shares its memory. A NULL `from` is zeros. */
 bool sl_task_move(sl_task *task, const sl_tensor *from, const sl_tensor *to);
 
-/* Enqueues the kernel for a copy whose sides are both in buffers; or only builds it. */
+/* Enqueues the kernel for a copy whose sides are both in its reach; or only builds it. */
 bool sl_task_rearrange(sl_task *task, const sl_layout *layout);
 bool sl_task_prepare(sl_task *task, const sl_layout *layout);
 

@@ -2,9 +2,9 @@
 #include "src/data/task.h"
 
 static bool check_place(sl_task *task, const DLTensor *given, const char *name, bool on_device) {
-    return (given->device.device_type == kDLOpenCL) == on_device ||
+    return (given->device.device_type == task->device->tensor_device.device_type) == on_device ||
            sl_invalid(task->error, "%s: it must be %s", name,
-                      on_device ? "on the device (kDLOpenCL)" : "in host memory");
+                      on_device ? "on the device" : "in host memory");
 }
 
 static bool check_pair(sl_task *task, const sl_tensor *from, const sl_tensor *to) {

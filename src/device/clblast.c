@@ -2,7 +2,7 @@
 #include <clblast_c.h>
 
 #include "src/device/blas.h"
-#include "src/device/pocl.h"
+#include "src/device/opencl/pocl.h"
 
 static CLBlastTranspose order_of(sl_blas_layout layout) {
     return layout.transposed ? CLBlastTransposeYes : CLBlastTransposeNo;
@@ -12,18 +12,20 @@ static bool enqueue(sl_multiplier *multiplier, const sl_product *product, sl_err
     sl_device *device = multiplier->device;
     const sl_matrix *a = &product->a, *b = &product->b, *c = &product->c;
     sl_blas_layout of_a = sl_blas_layout_of(a), of_b = sl_blas_layout_of(b);
+    cl_command_queue queue = sl_opencl_queue(device);
     size_t c_leading = sl_blas_layout_of(c).leading, spare_bytes = 0;
-    CLBlastStatusCode code = CLBlastSGemmTempBufferSize(
-        CLBlastLayoutRowMajor, order_of(of_a), order_of(of_b), c->rows, c->columns, a->columns,
-        a->offset, of_a.leading, b->offset, of_b.leading, c->offset, c_leading, &device->queue,
-        &spare_bytes);
+    CLBlastStatusCode code =
+        CLBlastSGemmTempBufferSize(CLBlastLayoutRowMajor, order_of(of_a), order_of(of_b), c->rows,
+                                   c->columns, a->columns, a->offset, of_a.leading, b->offset,
+                                   of_b.leading, c->offset, c_leading, &queue, &spare_bytes);
     if (!sl_opencl_ok(code, "planning a matrix product in CLBlast", error) ||
         !sl_buffer_reserve(device, &multiplier->spare, spare_bytes, false, error))
         return false;
-    code = CLBlastSgemmWithTempBuffer(
-        CLBlastLayoutRowMajor, order_of(of_a), order_of(of_b), c->rows, c->columns, a->columns, 1,
-        a->memory, a->offset, of_a.leading, b->memory, b->offset, of_b.leading, product->add,
-        c->memory, c->offset, c_leading, &device->queue, NULL, multiplier->spare.memory);
+    code = CLBlastSgemmWithTempBuffer(CLBlastLayoutRowMajor, order_of(of_a), order_of(of_b),
+                                      c->rows, c->columns, a->columns, 1, (cl_mem)a->memory,
+                                      a->offset, of_a.leading, (cl_mem)b->memory, b->offset,
+                                      of_b.leading, product->add, (cl_mem)c->memory, c->offset,
+                                      c_leading, &queue, NULL, (cl_mem)multiplier->spare.memory);
     return sl_opencl_ok(code, "a matrix product in CLBlast", error);
 }
 

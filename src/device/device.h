@@ -1,17 +1,25 @@
-/* The device layer: all of the library's OpenCL calls are made in this folder. */
+/* The device: its memory, its queue and its kernels. OpenCL or CUDA stands behind this interface,
+ * and nothing above it knows which. */
 #ifndef SL_DEVICE_H
 #define SL_DEVICE_H
 
-#include <CL/cl.h>
-
-#include "src/base/basics.h"
+#include "src/base/tensor.h"
 
 typedef struct sl_kernel sl_kernel;
+typedef struct sl_queue *sl_queue; /* a cl_command_queue, or a CUstream */
+typedef struct sl_fence *sl_fence; /* a cl_event, or a CUevent */
+
+/* What it takes to release memory or a fence. It may outlive the device. */
+typedef struct sl_driver {
+    const struct sl_backend *calls;
+    void *context; /* a cl_context, or a CUcontext */
+} sl_driver;
 
 typedef struct sl_device {
-    cl_device_id id;
-    cl_context context;
-    cl_command_queue queue;
+    sl_driver driver;
+    void *state; /* the back end's own */
+    sl_queue queue;
+    DLDevice tensor_device; /* what a DLTensor in its memory says */
     char name[256];
     char platform[128];
     bool is_gpu;
@@ -24,10 +32,11 @@ typedef struct sl_device {
     int threads;      /* work-items in the cpu shape; otherwise compute units */
     int most_threads; /* that it was opened with */
     int group;        /* work-group size: 1 in the cpu shape */
-    int unroll;       /* loads in flight a work-item */
+    int most_group;
+    int unroll; /* loads in flight a work-item */
     uint64_t buffer_limit;
     double timeout;     /* for the kernel cache's lock */
-    sl_kernel *kernels; /* the programs built so far */
+    sl_kernel *kernels; /* built so far */
 } sl_device;
 
 /* Where this rank stands among those of its node. */
@@ -44,15 +53,26 @@ void sl_device_close(sl_device *device);
 /* 0: no limit. A GPU has none. */
 void sl_device_limit_threads(sl_device *device, int threads);
 
+bool sl_device_set_queue(sl_device *device, void *queue, sl_error *error);
+
 /* Waits for everything in the queue. */
 bool sl_device_finish(sl_device *device, sl_error *error);
 
-/* False, with a message that names `what`, unless `code` is CL_SUCCESS. */
-bool sl_opencl_ok(cl_int code, const char *what, sl_error *error);
+/* Checks a caller's tensor, and finds its memory. A NULL `given` leaves a tensor with no name. */
+bool sl_tensor_read(const sl_device *device, const DLTensor *given, const char *name,
+                    sl_tensor *tensor, sl_error *error);
 
-/* A kernel takes a job struct by value, then buffers. It is launched with `group` work-items a
- * group, shares its job among however many groups there are, and does nothing with a job of zeros.
- * Its source sees GPU_SHAPE, GROUP and UNROLL. */
+/* Whether kernels can use the tensor where it lies. */
+static inline bool sl_in_reach(const sl_device *device, const sl_tensor *view) {
+    return !view->host || device->shares_host_memory;
+}
+
+/* Kernels */
+
+/* A kernel takes a job struct by value, then buffers: under 1024 bytes in all. It is launched with
+ * `group` work-items a group, shares its job among however many groups there are, and does nothing
+ * with a job of zeros. Its source follows kernels/portable.h, and sees GPU_SHAPE, GROUP and UNROLL.
+ * Programs that point to one list of sources are compiled together. */
 typedef struct sl_program {
     const char *kernel;
     const char *const *sources; /* joined in order; NULL ends the list */
@@ -60,26 +80,38 @@ typedef struct sl_program {
     int buffers;
 } sl_program;
 
-/* Builds the variant that `options` selects, or finds it. The device owns it. */
+/* Builds the variant that `options`, a run of -DNAME=VALUE, selects, or finds it. The device owns
+ * it. */
 bool sl_kernel_get(sl_device *device, const sl_program *program, const char *options,
                    sl_kernel **kernel, sl_error *error);
 
-/* Enqueues enough groups for `groups` pieces of work. A buffer may be NULL, as may `event`. */
+/* Enqueues enough groups for `groups` pieces of work: on a CPU, at most one for each thread. Any
+ * of the buffers may be NULL. */
 bool sl_kernel_launch(sl_device *device, const sl_kernel *kernel, const void *job,
-                      const cl_mem *buffers, int64_t groups, cl_event *event, sl_error *error);
+                      const sl_memory *buffers, int64_t groups, sl_error *error);
 
-void sl_kernels_free(sl_device *device);
+/* Memory */
 
-/* Device memory that grows and is reused. Growing does not keep the contents. */
+/* Device memory that grows and is reused. It starts as all zeros. */
 typedef struct sl_buffer {
-    cl_mem memory;
+    sl_memory memory;
     size_t bytes;
     sl_scratch host; /* if mirrored: the host's copy, or the same bytes on a device that shares */
+    bool is_on_host; /* they are the same bytes */
+    sl_driver driver;
 } sl_buffer;
 
+/* Growing does not keep the contents. It is safe while queued work uses the buffer: a mirrored one
+ * then waits for the queue. */
 bool sl_buffer_reserve(sl_device *device, sl_buffer *buffer, size_t bytes, bool mirrored,
                        sl_error *error);
+
+/* Queued work must have done with a mirrored buffer. */
 void sl_buffer_free(sl_buffer *buffer);
+
+static inline sl_place sl_buffer_place(const sl_buffer *buffer) {
+    return buffer->is_on_host ? sl_host_place(buffer->host.data) : (sl_place){buffer->memory, 0};
+}
 
 /* Enqueue a copy of part of a mirrored buffer, to the device and to the host. */
 bool sl_buffer_push(sl_device *device, sl_buffer *buffer, size_t offset, size_t bytes,
@@ -87,18 +119,31 @@ bool sl_buffer_push(sl_device *device, sl_buffer *buffer, size_t offset, size_t 
 bool sl_buffer_pull(sl_device *device, sl_buffer *buffer, size_t offset, size_t bytes,
                     sl_error *error);
 
-/* A cl_mem over host memory, on a device that shares it. */
-bool sl_memory_wrap(sl_device *device, void *host, size_t bytes, cl_mem *memory, sl_error *error);
-void sl_memory_release(cl_mem memory);
+/* Copy in the queue's order, and return when that is done. */
+bool sl_device_write(sl_device *device, sl_place to, const void *host, size_t bytes,
+                     sl_error *error);
+bool sl_device_read(sl_device *device, sl_place from, void *host, size_t bytes, sl_error *error);
 
-/* Where a caller's cl_mem lies: the buffer that it is part of (or itself), its offset and size. */
-typedef struct sl_region {
-    cl_mem root;
-    size_t offset;
-    size_t bytes;
-} sl_region;
+/* A buffer over host memory, on a device that shares it. */
+bool sl_memory_wrap(sl_device *device, void *host, size_t bytes, sl_memory *memory,
+                    sl_error *error);
+void sl_memory_release(sl_memory memory);
 
-bool sl_memory_region(const sl_device *device, cl_mem memory, const char *name, sl_region *region,
-                      sl_error *error);
+/* Marks */
+
+/* A point in the queue. It starts as all zeros. */
+typedef struct sl_mark {
+    sl_fence fence;
+    bool is_in_graph; /* it was set in a CUDA graph, which may be replayed at any time */
+} sl_mark;
+
+/* Moves the mark to the queue's present end, without waiting. */
+bool sl_device_mark(sl_device *device, sl_mark *mark, sl_error *error);
+
+/* Waits for the mark, but not for later work, and reads past the queue. */
+bool sl_device_read_after(sl_device *device, const sl_mark *mark, sl_place from, void *host,
+                          size_t bytes, sl_error *error);
+
+void sl_mark_free(sl_device *device, sl_mark *mark);
 
 #endif

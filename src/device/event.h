@@ -10,9 +10,11 @@
 
 struct shardloss_event {
     shardloss_event *next;
-    atomic_int owners;    /* its context, and the caller until it releases the event */
-    cl_event ends[2];     /* of the work in the queue, and of that on the host; each may be NULL */
-    atomic_int host_code; /* what went wrong for the host's work */
+    atomic_int owners; /* its context, and the caller until it releases the event */
+    sl_driver driver;
+    sl_fence end,
+        host_end;         /* of the work in the queue, and of that on the host; each may be NULL */
+    atomic_int host_code; /* the driver's code for what went wrong in the host's work */
     sl_error error;
     /* Mirrored memory that is this call's own until it ends, and is then reused. */
     sl_buffer table;
@@ -26,18 +28,12 @@ typedef struct sl_events {
 } sl_events;
 
 /* NULL on failure. */
-shardloss_event *sl_event_take(sl_events *events, sl_error *error);
+shardloss_event *sl_event_take(sl_device *device, sl_events *events, sl_error *error);
 
-/* Marks the end of what has been enqueued, and starts it. `host_end` may be NULL. */
-bool sl_event_mark(sl_device *device, shardloss_event *event, cl_event host_end, sl_error *error);
+/* Marks the end of what has been enqueued, and starts it. */
+bool sl_event_mark(sl_device *device, shardloss_event *event, sl_error *error);
 
 /* Waits for them all, and gives up the context's share in them. */
 void sl_events_close(sl_events *events);
-
-/* Waits, and gives the OpenCL event's status. NULL is complete. */
-cl_int sl_await(cl_event event);
-
-/* Releases the event at `place`, if there is one, and puts `event` there. */
-void sl_replace_event(cl_event *place, cl_event event);
 
 #endif

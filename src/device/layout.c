@@ -96,11 +96,9 @@ bool sl_side_is_packed(const sl_layout *layout, const sl_side *side) {
     return true;
 }
 
-void sl_side_span(const sl_layout *layout, const sl_side *side, int64_t *low, int64_t *high) {
-    *low = 0;
-    *high = side->size;
-    for (int i = 0; i < layout->axes; i++)
-        *(side->steps[i] < 0 ? low : high) += side->steps[i] * (layout->lengths[i] - 1);
+sl_place sl_side_place(const sl_side *side) {
+    return side->memory ? (sl_place){side->memory, side->offset}
+                        : sl_host_place(side->host ? side->host + side->offset : NULL);
 }
 
 int64_t sl_layout_boxes(const sl_layout *layout, const int64_t *extents) {

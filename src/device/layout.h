@@ -8,7 +8,7 @@
  * is all zeros. */
 typedef struct sl_side {
     char *host;
-    cl_mem memory;
+    sl_memory memory;
     int64_t offset;
     int64_t size; /* of an element */
     int64_t steps[SL_MOST_AXES];
@@ -28,15 +28,15 @@ sl_layout sl_layout_of(const sl_tensor *from, const sl_tensor *to);
 /* The same copy in the fewest axes, in the order in which `key`, one of its sides, has them. */
 void sl_layout_simplify(sl_layout *layout, const sl_side *key);
 
+/* Of the side's first element. It is all zeros for a source of zeros. */
+sl_place sl_side_place(const sl_side *side);
+
 void sl_layout_swap(sl_layout *layout, int a, int b);
 int64_t sl_layout_elements(const sl_layout *layout);
 
 /* Whether a side has no gaps and ascends with the axes; and a side that is so, at no address. */
 bool sl_side_is_packed(const sl_layout *layout, const sl_side *side);
 sl_side sl_side_packed(const sl_layout *layout, int64_t size);
-
-/* The side spans the bytes [*low, *high) from its first element. */
-void sl_side_span(const sl_layout *layout, const sl_side *side, int64_t *low, int64_t *high);
 
 /* Cuts a copy into boxes of the given extents, or less at its ends. */
 int64_t sl_layout_boxes(const sl_layout *layout, const int64_t *extents);

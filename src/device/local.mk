@@ -1,8 +1,16 @@
 libshardloss_la_SOURCES += \
-    src/device/buffer.c \
+    src/device/backend.h \
     src/device/device.c src/device/device.h \
     src/device/event.c src/device/event.h \
     src/device/kernel.c \
     src/device/layout.c src/device/layout.h \
-    src/device/pocl.c src/device/pocl.h \
-    src/device/staging.c src/device/staging.h
+    src/device/memory.c \
+    src/device/transfer.c src/device/transfer.h \
+    src/device/opencl/backend.c \
+    src/device/opencl/kernel.c \
+    src/device/opencl/open.c \
+    src/device/opencl/opencl.c src/device/opencl/opencl.h \
+    src/device/opencl/pocl.c src/device/opencl/pocl.h \
+    src/device/opencl/queue.c src/device/opencl/queue.h \
+    src/device/opencl/staging.c src/device/opencl/staging.h \
+    src/device/opencl/state.h

@@ -79,7 +79,7 @@ static matrix_view view_of(const sl_matrix *m) {
              : (matrix_view){.type = TYPE_ABSENT};
 }
 
-static cl_mem memory_of(const sl_matrix *matrix) {
+static sl_memory memory_of(const sl_matrix *matrix) {
     return matrix ? matrix->memory : NULL;
 }
 
@@ -90,11 +90,11 @@ bool sl_convert(sl_multiplier *multiplier, sl_conversion c, sl_error *error) {
     }
     convert_job j = {c.to->rows,      c.to->columns, view_of(c.from),
                      view_of(c.plus), view_of(c.to), view_of(c.lower_half)};
-    const cl_mem buffers[] = {memory_of(c.from), memory_of(c.plus), memory_of(c.to),
-                              memory_of(c.lower_half)};
+    const sl_memory buffers[] = {memory_of(c.from), memory_of(c.plus), memory_of(c.to),
+                                 memory_of(c.lower_half)};
     int64_t groups = sl_divide_up(j.rows * j.columns, multiplier->device->group);
-    return groups == 0 || sl_kernel_launch(multiplier->device, multiplier->convert, &j, buffers,
-                                           groups, NULL, error);
+    return groups == 0 ||
+           sl_kernel_launch(multiplier->device, multiplier->convert, &j, buffers, groups, error);
 }
 
 typedef struct worker {

@@ -13,7 +13,7 @@ typedef struct sl_matrix {
     int64_t rows, columns;
     int64_t offset, row_stride, column_stride;
     char *host;
-    cl_mem memory;
+    sl_memory memory;
 } sl_matrix;
 
 static inline int64_t sl_matrix_element_bytes(int type) {

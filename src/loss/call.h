@@ -38,7 +38,7 @@ typedef struct sl_plan {
     int64_t powers_rows;    /* that a slot has room for */
     sl_kernel *kernel;      /* NULL for a shard of no width */
     sl_tensor bound[VIEWS]; /* the views, in the device's reach */
-    cl_mem wrappers[VIEWS];
+    sl_memory wrappers[VIEWS];
 } sl_plan;
 
 typedef struct sl_call {

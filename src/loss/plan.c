@@ -55,7 +55,7 @@ static bool bind(sl_call *call, int view) {
             return true;
         }
     if (device->shares_host_memory) {
-        cl_mem *wrapper = &call->plan.wrappers[view];
+        sl_memory *wrapper = &call->plan.wrappers[view];
         bool ok = sl_memory_wrap(device, tensor->host + tensor->low, tensor->high - tensor->low,
                                  wrapper, call->error);
         bound->memory = *wrapper;

@@ -76,11 +76,11 @@ static void launch(sl_call *call, const sl_tile *tile, int phases, int64_t store
     /* The ranks may have agreed on a larger tile than this one has room for. */
     j.powers =
         j.powers == POWERS_BY_ROW && j.rows > plan->powers_rows ? POWERS_BY_THREAD : j.powers;
-    const cl_mem buffers[] = {plan->bound[VIEW_LOGITS].memory, plan->bound[VIEW_OTHER].memory,
+    const sl_memory buffers[] = {plan->bound[VIEW_LOGITS].memory, plan->bound[VIEW_OTHER].memory,
                               plan->bound[VIEW_OUTPUT].memory,
                               call->context->workspace.class_weights.memory, tile->slot->memory};
     sl_kernel_launch(&call->context->device, plan->kernel, &j, buffers,
-                     sl_plan_groups(call, j.rows, j.parts), NULL, call->error);
+                     sl_plan_groups(call, j.rows, j.parts), call->error);
 }
 
 static void launch_scan(sl_call *call, const sl_tile *tile) {

@@ -121,9 +121,9 @@ static void select_tile(sl_call *call, topk *t, int64_t first_row, int64_t rows)
     j->first_row = first_row;
     j->rows = rows;
     j->entries_at = rows * a_row * (int64_t)sizeof(int64_t);
-    const cl_mem buffers[] = {call->plan.bound[VIEW_LOGITS].memory, buffer->memory};
+    const sl_memory buffers[] = {call->plan.bound[VIEW_LOGITS].memory, buffer->memory};
     if (t->kernel &&
-        sl_kernel_launch(device, t->kernel, j, buffers, rows * j->parts, NULL, call->error))
+        sl_kernel_launch(device, t->kernel, j, buffers, rows * j->parts, call->error))
         sl_buffer_pull(device, buffer, 0, j->entries_at + rows * a_row * sl_real_bytes(call->wide),
                        call->error);
     if (!sl_device_finish(device, call->error) || sl_failed(call))

@@ -63,7 +63,7 @@ static void update(shardloss_context *context, const shardloss_adamw *settings,
     sl_device *device = &context->device;
     sl_error *error = &context->error;
     adamw_job j = job_of(settings, tensors->given.elements);
-    cl_mem buffers[ADAMW_TENSORS];
+    sl_memory buffers[ADAMW_TENSORS];
     sl_kernel *kernel;
     if (j.count == 0 || !sl_kernel_get(device, &program, "", &kernel, error))
         return;
@@ -74,7 +74,7 @@ static void update(shardloss_context *context, const shardloss_adamw *settings,
         buffers[i] = tensors[i].near.memory;
         j.offsets[i] = tensors[i].near.offset / (int64_t)sizeof(float);
     }
-    bool ok = sl_kernel_launch(device, kernel, &j, buffers, j.count / WORTH_A_GROUP, NULL, error) &&
+    bool ok = sl_kernel_launch(device, kernel, &j, buffers, j.count / WORTH_A_GROUP, error) &&
               sl_device_finish(device, error);
     for (int i = 0; ok && i < ADAMW_TENSORS; i++)
         ok = i == ADAMW_GRADIENT || sl_write_back(context, &tensors[i]);

@@ -10,7 +10,7 @@ typedef struct sl_staged {
     sl_tensor given;
     sl_tensor near; /* the same memory, or a packed copy */
     bool is_copy;
-    cl_mem wrapper;
+    sl_memory wrapper;
 } sl_staged;
 
 /* Sets `near`, on the host or on the device. A copy goes in `buffer`, and gets the values if

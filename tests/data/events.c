@@ -137,18 +137,6 @@ static void transfers_keep_their_order(void) {
     for_each_setup(relay_case, 10);
 }
 
-/* PoCL aborts when a command really fails, so the linker reroutes the question instead. */
-static atomic_bool commands_fail;
-__typeof__(clGetEventInfo) real_event_info __asm__("__real_clGetEventInfo");
-__typeof__(clGetEventInfo) event_info __asm__("__wrap_clGetEventInfo");
-
-cl_int event_info(cl_event event, cl_event_info name, size_t size, void *value, size_t *used) {
-    cl_int code = real_event_info(event, name, size, value, used);
-    if (commands_fail && *(cl_int *)value == CL_COMPLETE)
-        *(cl_int *)value = CL_OUT_OF_RESOURCES;
-    return code;
-}
-
 static void failing_case(shardloss_context *context, rng *random, int number) {
     (void)number;
     tensor *source = random_tensor(random, F32, matrix(ROWS, 3), layout_on(context, NULL));

@@ -2,7 +2,7 @@
 
 #include <errno.h>
 #include <stdbool.h>
-#include <stddef.h>
+#include <string.h>
 
 #include <CL/cl.h>
 #include <mpi.h>
@@ -78,35 +78,59 @@ WRAP(int, posix_memalign, void **memory, size_t alignment, size_t size) {
     return allowed(HOST_ALLOCATION, size) ? real_posix_memalign(memory, alignment, size) : ENOMEM;
 }
 
-WRAP(cl_mem, clCreateBuffer, cl_context context, cl_mem_flags flags, size_t size, void *host,
-     cl_int *error) {
+static cl_mem create_buffer(cl_context context, cl_mem_flags flags, size_t size, void *host,
+                            cl_int *error) {
     if ((flags & CL_MEM_USE_HOST_PTR) || allowed(DEVICE_ALLOCATION, size))
-        return real_clCreateBuffer(context, flags, size, host, error);
+        return clCreateBuffer(context, flags, size, host, error);
     if (error)
         *error = CL_MEM_OBJECT_ALLOCATION_FAILURE;
     return NULL;
 }
 
-WRAP(cl_int, clGetDeviceIDs, cl_platform_id platform, cl_device_type type, cl_uint room,
-     cl_device_id *devices, cl_uint *count) {
-    return allowed(DEVICE_SEARCH, 0) ? real_clGetDeviceIDs(platform, type, room, devices, count)
+static cl_int find_devices(cl_platform_id platform, cl_device_type type, cl_uint room,
+                           cl_device_id *devices, cl_uint *count) {
+    return allowed(DEVICE_SEARCH, 0) ? clGetDeviceIDs(platform, type, room, devices, count)
                                      : CL_DEVICE_NOT_FOUND;
 }
 
-WRAP(cl_int, clBuildProgram, cl_program program, cl_uint count, const cl_device_id *devices,
-     const char *options, void (*notify)(cl_program, void *), void *user) {
-    return allowed(KERNEL_BUILD, 0)
-               ? real_clBuildProgram(program, count, devices, options, notify, user)
-               : CL_BUILD_PROGRAM_FAILURE;
+static cl_int build_program(cl_program program, cl_uint count, const cl_device_id *devices,
+                            const char *options, void (*notify)(cl_program, void *), void *user) {
+    return allowed(KERNEL_BUILD, 0) ? clBuildProgram(program, count, devices, options, notify, user)
+                                    : CL_BUILD_PROGRAM_FAILURE;
 }
 
-WRAP(cl_int, clEnqueueNDRangeKernel, cl_command_queue queue, cl_kernel kernel, cl_uint axes,
-     const size_t *offset, const size_t *global, const size_t *local, cl_uint waits,
-     const cl_event *wait_list, cl_event *event) {
-    return allowed(KERNEL_LAUNCH, 0)
-               ? real_clEnqueueNDRangeKernel(queue, kernel, axes, offset, global, local, waits,
-                                             wait_list, event)
-               : CL_OUT_OF_RESOURCES;
+static cl_int launch_kernel(cl_command_queue queue, cl_kernel kernel, cl_uint axes,
+                            const size_t *offset, const size_t *global, const size_t *local,
+                            cl_uint waits, const cl_event *wait_list, cl_event *event) {
+    return allowed(KERNEL_LAUNCH, 0) ? clEnqueueNDRangeKernel(queue, kernel, axes, offset, global,
+                                                              local, waits, wait_list, event)
+                                     : CL_OUT_OF_RESOURCES;
+}
+
+atomic_bool commands_fail;
+
+static cl_int event_info(cl_event event, cl_event_info name, size_t size, void *value,
+                         size_t *used) {
+    cl_int code = clGetEventInfo(event, name, size, value, used);
+    if (commands_fail && *(cl_int *)value == CL_COMPLETE)
+        *(cl_int *)value = CL_OUT_OF_RESOURCES;
+    return code;
+}
+
+/* The library looks its driver's functions up by name. */
+WRAP(void *, dlsym, void *library, const char *name) {
+    const struct {
+        const char *name;
+        void *function;
+    } replaced[] = {{"clCreateBuffer", (void *)create_buffer},
+                    {"clGetDeviceIDs", (void *)find_devices},
+                    {"clBuildProgram", (void *)build_program},
+                    {"clEnqueueNDRangeKernel", (void *)launch_kernel},
+                    {"clGetEventInfo", (void *)event_info}};
+    for (size_t i = 0; i < sizeof replaced / sizeof *replaced; i++)
+        if (strcmp(name, replaced[i].name) == 0)
+            return replaced[i].function;
+    return real_dlsym(library, name);
 }
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): these are lists of parameters and arguments. */

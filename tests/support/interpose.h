@@ -6,6 +6,7 @@
 #ifndef TESTS_INTERPOSE_H
 #define TESTS_INTERPOSE_H
 
+#include <stdatomic.h>
 #include <stdint.h>
 
 typedef enum call_kind {
@@ -34,5 +35,9 @@ int64_t stop_failing(void);
 
 /* Runs the action once, before the call of this kind that follows `spared` others. */
 void before_call(call_kind kind, int64_t spared, void (*action)(void));
+
+/* While set, OpenCL commands that complete are said to have failed: PoCL aborts if one really does.
+ */
+extern atomic_bool commands_fail;
 
 #endif

@@ -4,7 +4,7 @@
 
 #include <signal.h>
 
-#include "src/device/device.h"
+#include "src/device/opencl/opencl.h"
 
 /* Starts the OpenCL platforms, once a process, with defaults that suit `cores` cores. `uses_all`
  * says that this rank wants a thread on each. */

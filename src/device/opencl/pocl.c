@@ -1,4 +1,4 @@
-#include "src/device/pocl.h"
+#include "src/device/opencl/pocl.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -22,10 +22,10 @@ static void touch_devices(void) {
     enum { MOST = 16 };
     cl_platform_id platforms[MOST];
     cl_uint count = 0, devices = 0;
-    if (clGetPlatformIDs(MOST, platforms, &count) != CL_SUCCESS)
+    if (sl_cl.clGetPlatformIDs(MOST, platforms, &count) != CL_SUCCESS)
         return;
     for (cl_uint i = 0; i < count && i < MOST; i++)
-        (void)clGetDeviceIDs(platforms[i], CL_DEVICE_TYPE_ALL, 0, NULL, &devices);
+        (void)sl_cl.clGetDeviceIDs(platforms[i], CL_DEVICE_TYPE_ALL, 0, NULL, &devices);
 }
 
 static bool has_first_cores(int count) {

@@ -8,8 +8,7 @@
 
 #include <pthread.h>
 
-#include "src/device/event.h"
-#include "src/device/layout.h"
+#include "src/device/opencl/queue.h"
 
 enum { SL_STAGING_SLOTS = 2 }; /* one is transferred while the host works on the other */
 
@@ -37,23 +36,5 @@ typedef struct sl_staging {
     int64_t spares;
     bool stopping;
 } sl_staging;
-
-int64_t sl_chunk_bytes(const sl_device *device);
-
-/* Enqueues a copy of one contiguous run, between the host and the device. */
-bool sl_transfer_directly(sl_device *device, sl_staging *staging, const sl_layout *layout,
-                          sl_error *error);
-
-/* Allocates all that a transfer of so many chunks needs. If the caller `waits` for it anyway, the
- * host's part may be done on the caller's thread. */
-bool sl_staging_begin(sl_device *device, sl_staging *staging, int64_t chunks, bool waits,
-                      shardloss_event *event, sl_error *error);
-
-/* Enqueues one chunk, in either direction. Its side on the device is packed. */
-bool sl_staging_transfer(sl_device *device, sl_staging *staging, const sl_layout *chunk,
-                         sl_error *error);
-
-/* Finishes the steps that remain. */
-void sl_staging_close(sl_device *device, sl_staging *staging);
 
 #endif

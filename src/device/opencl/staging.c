@@ -1,7 +1,7 @@
-#include "src/device/staging.h"
-
 #include <signal.h>
 #include <stdlib.h>
+
+#include "src/device/opencl/state.h"
 
 /* A copy on the host, which starts when `after` has ended and then opens `gate`. */
 struct sl_step {
@@ -10,12 +10,6 @@ struct sl_step {
     cl_event after, gate;
     shardloss_event *event;
 };
-
-/* A larger chunk spreads the cost of its commands, pins more memory, and takes longer to start the
- * pipeline. A simulator keeps a record for every byte. */
-int64_t sl_chunk_bytes(const sl_device *device) {
-    return device->is_simulator ? 4 << 10 : 4 << 20;
-}
 
 /* The gate opens even after a failure, so that nothing behind it hangs. */
 static void take_step(sl_step *step) {
@@ -26,7 +20,7 @@ static void take_step(sl_step *step) {
         sl_layout_copy(&step->copy);
     sl_replace_event(&step->after, NULL);
     if (step->gate)
-        clSetUserEventStatus(step->gate, CL_COMPLETE);
+        sl_cl.clSetUserEventStatus(step->gate, CL_COMPLETE);
     sl_replace_event(&step->gate, NULL);
 }
 
@@ -79,37 +73,32 @@ static bool reserve_steps(sl_staging *staging, int64_t count, sl_error *error) {
            sl_fail(error, SHARDLOSS_OUT_OF_MEMORY, "cannot allocate host memory for a transfer");
 }
 
-/* Mapping and unmapping have a queue of their own, as the caller may be holding the context's. */
 static bool pin(sl_device *device, sl_staging *staging, sl_error *error) {
     size_t bytes = SL_STAGING_SLOTS * sl_chunk_bytes(device);
     cl_int code = CL_SUCCESS;
     if (!staging->pinned)
-        staging->pinned = clCreateBuffer(device->context, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR,
-                                         bytes, NULL, &code);
-    cl_command_queue queue =
-        code ? NULL : clCreateCommandQueue(device->context, device->id, 0, &code);
-    if (queue) {
+        staging->pinned = sl_cl.clCreateBuffer(
+            device->driver.context, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR, bytes, NULL, &code);
+    if (code == CL_SUCCESS)
         staging->mapped =
-            clEnqueueMapBuffer(queue, staging->pinned, CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0,
-                               bytes, 0, NULL, NULL, &code);
-        clReleaseCommandQueue(queue);
-    }
+            sl_cl.clEnqueueMapBuffer(sl_opencl_of(device)->side_queue, staging->pinned, CL_TRUE,
+                                     CL_MAP_READ | CL_MAP_WRITE, 0, bytes, 0, NULL, NULL, &code);
     return sl_opencl_ok(code, "pinning host memory", error);
 }
 
 static void unpin(sl_device *device, sl_staging *staging) {
-    cl_command_queue queue =
-        staging->mapped ? clCreateCommandQueue(device->context, device->id, 0, NULL) : NULL;
-    if (queue) {
-        clEnqueueUnmapMemObject(queue, staging->pinned, staging->mapped, 0, NULL, NULL);
-        clFinish(queue);
-        clReleaseCommandQueue(queue);
+    cl_command_queue queue = sl_opencl_of(device)->side_queue;
+    if (staging->mapped) {
+        sl_cl.clEnqueueUnmapMemObject(queue, staging->pinned, staging->mapped, 0, NULL, NULL);
+        sl_cl.clFinish(queue);
     }
-    sl_memory_release(staging->pinned);
+    if (staging->pinned)
+        sl_cl.clReleaseMemObject(staging->pinned);
 }
 
-bool sl_staging_begin(sl_device *device, sl_staging *staging, int64_t chunks, bool waits,
-                      shardloss_event *event, sl_error *error) {
+bool sl_opencl_begin_chunks(sl_device *device, int64_t chunks, bool waits, shardloss_event *event,
+                            sl_error *error) {
+    sl_staging *staging = &sl_opencl_of(device)->staging;
     staging->event = event;
     staging->threaded = !device->runs_in_caller && !(waits && chunks == 1);
     for (int i = 0; i < SL_STAGING_SLOTS; i++)
@@ -124,14 +113,14 @@ static cl_int submit(sl_device *device, sl_staging *staging, sl_step *step) {
     cl_int code = CL_SUCCESS;
     step->event = staging->event;
     if (staging->threaded)
-        step->gate = clCreateUserEvent(device->context, &code);
+        step->gate = sl_cl.clCreateUserEvent(device->driver.context, &code);
     if (!step->gate) {
         sl_await(staging->latest);
         sl_replace_event(&staging->latest, NULL);
         take_step(step);
         return code;
     }
-    clRetainEvent(step->gate);
+    sl_cl.clRetainEvent(step->gate);
     sl_replace_event(&staging->latest, step->gate);
     pthread_mutex_lock(&staging->lock);
     sl_step *entry = staging->spare;
@@ -145,36 +134,32 @@ static cl_int submit(sl_device *device, sl_staging *staging, sl_step *step) {
     return code;
 }
 
-/* Enqueues a read or a write of the layout's packed side on the device. `gate` may be NULL. */
-static cl_int enqueue(sl_device *device, const sl_layout *layout, char *host, cl_event gate,
-                      cl_event *done) {
-    size_t bytes = sl_layout_elements(layout) * layout->to.size;
-    const cl_event *gates = gate ? &gate : NULL;
-    return layout->from.memory
-               ? clEnqueueReadBuffer(device->queue, layout->from.memory, CL_FALSE,
-                                     layout->from.offset, bytes, host, gate != NULL, gates, done)
-               : clEnqueueWriteBuffer(device->queue, layout->to.memory, CL_FALSE, layout->to.offset,
-                                      bytes, host, gate != NULL, gates, done);
+/* Enqueues a read or a write of a chunk's packed side on the device. `gate` may be NULL. */
+static cl_int enqueue(sl_device *device, const sl_layout *chunk, const sl_side *pinned,
+                      cl_event gate, cl_event *done) {
+    sl_run run = sl_run_of(chunk);
+    run.host = pinned->host;
+    return sl_enqueue_run(sl_opencl_queue(device), run, false, gate, done);
 }
 
 /* It waits for earlier steps, which may be using the same host memory. */
-bool sl_transfer_directly(sl_device *device, sl_staging *staging, const sl_layout *layout,
-                          sl_error *error) {
-    const sl_side *side = layout->from.memory ? &layout->to : &layout->from;
-    return sl_opencl_ok(enqueue(device, layout, side->host + side->offset, staging->latest, NULL),
-                        "starting a transfer", error);
+bool sl_opencl_transfer_directly(sl_device *device, const sl_layout *layout, sl_error *error) {
+    cl_event gate = sl_opencl_of(device)->staging.latest;
+    return sl_opencl_ok(
+        sl_enqueue_run(sl_opencl_queue(device), sl_run_of(layout), false, gate, NULL),
+        "starting a transfer", error);
 }
 
 static cl_int read_chunk(sl_device *device, sl_staging *staging, const sl_layout *chunk,
                          struct sl_slot *slot, const sl_side *pinned) {
     sl_step step = {.copy = *chunk};
     step.copy.from = *pinned;
-    cl_int code = enqueue(device, chunk, pinned->host, slot->emptied, &step.after);
+    cl_int code = enqueue(device, chunk, pinned, slot->emptied, &step.after);
     if (code != CL_SUCCESS)
         return code;
     code = submit(device, staging, &step);
     if (staging->latest)
-        clRetainEvent(staging->latest);
+        sl_cl.clRetainEvent(staging->latest);
     sl_replace_event(&slot->emptied, staging->latest);
     return code;
 }
@@ -190,13 +175,14 @@ static cl_int write_chunk(sl_device *device, sl_staging *staging, const sl_layou
     for (int i = 0; i < SL_STAGING_SLOTS; i++)
         is_first &= !staging->slots[i].sent;
     cl_int code =
-        is_first ? clEnqueueMarkerWithWaitList(device->queue, 0, NULL, &step.after) : CL_SUCCESS;
+        is_first ? sl_cl.clEnqueueMarkerWithWaitList(sl_opencl_queue(device), 0, NULL, &step.after)
+                 : CL_SUCCESS;
     code = code ? code : submit(device, staging, &step);
-    return code ? code : enqueue(device, chunk, pinned->host, staging->latest, &slot->sent);
+    return code ? code : enqueue(device, chunk, pinned, staging->latest, &slot->sent);
 }
 
-bool sl_staging_transfer(sl_device *device, sl_staging *staging, const sl_layout *chunk,
-                         sl_error *error) {
+bool sl_opencl_transfer_chunk(sl_device *device, const sl_layout *chunk, sl_error *error) {
+    sl_staging *staging = &sl_opencl_of(device)->staging;
     staging->turn = (staging->turn + 1) % SL_STAGING_SLOTS;
     sl_side pinned = sl_side_packed(chunk, chunk->to.size);
     pinned.host = staging->mapped + staging->turn * sl_chunk_bytes(device);
@@ -205,7 +191,9 @@ bool sl_staging_transfer(sl_device *device, sl_staging *staging, const sl_layout
     return sl_opencl_ok(code, "starting a transfer", error);
 }
 
-void sl_staging_close(sl_device *device, sl_staging *staging) {
+/* Finishes the steps that remain. */
+void sl_opencl_close_staging(sl_device *device) {
+    sl_staging *staging = &sl_opencl_of(device)->staging;
     if (staging->started) {
         pthread_mutex_lock(&staging->lock);
         staging->stopping = true;

@@ -77,6 +77,7 @@ static void open_context(shardloss_context *context, const shardloss_config *giv
     read_config(&config, given, error);
     if (sl_group_open(&context->group, &config, error) && sl_find_placement(context)) {
         sl_device_open(&context->device, &config, &context->placement, error);
+        sl_scratch_reserve(&context->workspace.per_rank, (size_t)context->group.ranks * 16, error);
         sl_agree_on_error(context);
     }
     if (error->status != SHARDLOSS_OK)

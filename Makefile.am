@@ -14,7 +14,9 @@ pkgconfigdir = $(libdir)/pkgconfig
 nodist_pkgconfig_DATA = src/shardloss.pc
 
 include src/local.mk
+if WITH_PROGRAM
 include jobs/local.mk
+endif
 include tests/local.mk
 
 # What clang-tidy, run from the top of the source tree, needs to read any of the C files.

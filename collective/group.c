@@ -33,29 +33,15 @@ static bool transport_ok(sl_group *group, shardloss_status status, const char *d
     return !is_broken(group, error);
 }
 
-static bool mpi_ok(sl_group *group, int code, sl_error *error) {
-    if (code == MPI_SUCCESS)
-        return true;
-    char text[MPI_MAX_ERROR_STRING] = "";
-    int length = 0;
-    MPI_Error_string(code, text, &length);
-    return transport_ok(group, SHARDLOSS_COLLECTIVE_ERROR, text, error);
-}
-
-static MPI_Request *only_request(sl_group *group) {
-    group->pending = 1;
-    return group->requests;
-}
-
-static int test(sl_group *group, int *done) {
-    return MPI_Testall(group->pending, group->requests, done, MPI_STATUSES_IGNORE);
+static bool mpi_ok(sl_group *group, bool succeeded, sl_error *error) {
+    return succeeded || transport_ok(group, SHARDLOSS_COLLECTIVE_ERROR, group->mpi.failure, error);
 }
 
 /* Spins while the answer is likely near, then lets ranks that share the core run, then sleeps. */
 static bool await(sl_group *group, sl_error *error) {
     for (double start = sl_now();;) {
-        int done = 0;
-        if (!mpi_ok(group, test(group, &done), error) || done)
+        bool done = false;
+        if (!mpi_ok(group, group->mpi_calls->test(&group->mpi, &done), error) || done)
             return done && !is_broken(group, error);
         double waited = sl_now() - start;
         if (waited > group->timeout) {
@@ -70,20 +56,13 @@ static bool await(sl_group *group, sl_error *error) {
     }
 }
 
-/* NOLINTNEXTLINE(readability-non-const-parameter): MPI fixes the signature. */
-static void merge_operation(void *from, void *into, int *count, MPI_Datatype *type) {
-    (void)type;
-    for (int i = 0; i < *count; i++)
-        sl_packet_merge((sl_packet *)into + i, (sl_packet *)from + i);
-}
-
 /* Gathers the first `bytes` of group->packets into group->gathered. */
 static bool start_gather(sl_group *group, size_t bytes, sl_error *error) {
     if (group->has_mpi)
-        return mpi_ok(group,
-                      MPI_Iallgather(group->packets, (int)bytes, MPI_BYTE, group->gathered,
-                                     (int)bytes, MPI_BYTE, group->comm, only_request(group)),
-                      error);
+        return mpi_ok(
+            group,
+            group->mpi_calls->start_gather(&group->mpi, group->packets, group->gathered, bytes),
+            error);
     shardloss_status status =
         group->collective.allgather(group->collective.user, group->packets, group->gathered, bytes);
     return transport_ok(group, status, "in the caller's allgather", error);
@@ -91,21 +70,13 @@ static bool start_gather(sl_group *group, size_t bytes, sl_error *error) {
 
 /* The same for packets, in one hop. Unlike a collective, it need not send their unused ends. */
 static bool start_exchange(sl_group *group, int64_t count, sl_error *error) {
-    int room = (int)(count * sizeof(sl_packet)),
-        used = (int)sl_packets_used_bytes(group->packets, count);
-    memset(group->gathered, 0, (size_t)room * group->ranks);
+    size_t room = count * sizeof(sl_packet), used = sl_packets_used_bytes(group->packets, count);
+    memset(group->gathered, 0, room * group->ranks);
     memcpy(group->gathered + group->rank * count, group->packets, used);
-    int code = MPI_SUCCESS;
-    group->pending = 0;
-    for (int apart = 1; apart < group->ranks && code == MPI_SUCCESS; apart++) {
-        int other = (group->rank + apart) % group->ranks;
-        code = MPI_Irecv(group->gathered + other * count, room, MPI_BYTE, other, 0, group->comm,
-                         &group->requests[group->pending++]);
-        if (code == MPI_SUCCESS)
-            code = MPI_Isend(group->packets, used, MPI_BYTE, other, 0, group->comm,
-                             &group->requests[group->pending++]);
-    }
-    return mpi_ok(group, code, error);
+    return mpi_ok(
+        group,
+        group->mpi_calls->start_exchange(&group->mpi, group->packets, used, group->gathered, room),
+        error);
 }
 
 bool sl_group_start(sl_group *group, int64_t count, sl_error *error) {
@@ -118,15 +89,12 @@ bool sl_group_start(sl_group *group, int64_t count, sl_error *error) {
     if (group->gathers)
         return group->has_mpi ? start_exchange(group, count, error)
                               : start_gather(group, count * sizeof(sl_packet), error);
-    return mpi_ok(group,
-                  MPI_Iallreduce(MPI_IN_PLACE, group->packets, (int)count, group->packet_type,
-                                 group->merge, group->comm, only_request(group)),
-                  error);
+    return mpi_ok(group, group->mpi_calls->start_merge(&group->mpi, group->packets, count), error);
 }
 
 bool sl_group_advance(sl_group *group, sl_error *error) {
-    int done = 0;
-    return !group->has_mpi || mpi_ok(group, test(group, &done), error);
+    bool done = false;
+    return !group->has_mpi || mpi_ok(group, group->mpi_calls->test(&group->mpi, &done), error);
 }
 
 bool sl_group_wait(sl_group *group, sl_error *error) {
@@ -186,41 +154,31 @@ bool sl_group_sum(sl_group *group, float *values, size_t count, sl_error *error)
     for (size_t done = 0; done < count; done += most) {
         size_t piece = count - done < most ? count - done : most;
         group->messages++;
-        int code = MPI_Iallreduce(memcpy(group->packets, values + done, piece * sizeof(float)),
-                                  group->gathered, (int)piece, MPI_FLOAT, MPI_SUM, group->comm,
-                                  only_request(group));
-        if (!mpi_ok(group, code, error) || !await(group, error))
+        const float *mine = memcpy(group->packets, values + done, piece * sizeof(float));
+        bool started =
+            group->mpi_calls->start_sum(&group->mpi, mine, (float *)group->gathered, piece);
+        if (!mpi_ok(group, started, error) || !await(group, error))
             return false;
         memcpy(values + done, group->gathered, piece * sizeof(float));
     }
     return true;
 }
 
-static bool mpi_is_running(void) {
-    int started = 0, finished = 0;
-    MPI_Initialized(&started);
-    MPI_Finalized(&finished);
-    return started && !finished;
-}
-
-static bool open_mpi(sl_group *group, MPI_Comm comm, sl_error *error) {
-    int inter = 0;
-    if (!mpi_is_running())
-        return sl_invalid(error, "a communicator was given, but MPI is not initialised");
-    if (comm == MPI_COMM_NULL || MPI_Comm_test_inter(comm, &inter) != MPI_SUCCESS || inter)
-        return sl_invalid(error, "the communicator is null or an intercommunicator");
-    MPI_Comm_rank(comm, &group->rank);
-    MPI_Comm_size(comm, &group->ranks);
+static bool open_mpi(sl_group *group, const void *comm, sl_error *error) {
+#ifndef SHARDLOSS_WITHOUT_MPI
+    group->mpi_calls = &sl_mpi_transport;
+#endif
+    const sl_mpi_calls *calls = group->mpi_calls;
+    if (!calls)
+        return sl_invalid(error, "this library was built without MPI: give it a collective");
+    if (!calls->inspect(&group->mpi, comm, error))
+        return false;
+    group->rank = group->mpi.rank;
+    group->ranks = group->mpi.ranks;
     if (group->ranks == 1)
         return true;
-    group->has_mpi =
-        mpi_ok(group, MPI_Comm_idup(comm, &group->comm, only_request(group)), error) &&
-        await(group, error) &&
-        mpi_ok(group, MPI_Comm_set_errhandler(group->comm, MPI_ERRORS_RETURN), error) &&
-        mpi_ok(group, MPI_Type_contiguous(sizeof(sl_packet), MPI_BYTE, &group->packet_type),
-               error) &&
-        mpi_ok(group, MPI_Type_commit(&group->packet_type), error) &&
-        mpi_ok(group, MPI_Op_create(merge_operation, 1, &group->merge), error);
+    group->has_mpi = mpi_ok(group, calls->start_duplicate(&group->mpi, comm), error) &&
+                     await(group, error) && mpi_ok(group, calls->prepare(&group->mpi), error);
     return group->has_mpi;
 }
 
@@ -261,7 +219,7 @@ bool sl_group_open(sl_group *group, const shardloss_config *config, sl_error *er
                         .timeout = config->timeout,
                         .most_packets = MOST_PACKETS,
                         .operation = "shardloss_context_create"};
-    if (config->comm ? !open_mpi(group, *config->comm, error)
+    if (config->comm ? !open_mpi(group, config->comm, error)
                      : config->collective && !open_collective(group, config->collective, error))
         return false;
     int64_t gathered = sl_max(MOST_GATHERED_PACKETS, group->ranks);
@@ -286,10 +244,7 @@ void sl_group_close(sl_group *group) {
     /* A collective that timed out cannot be cancelled, and may yet use all that it was given. */
     if (group->has_mpi && group->broken.status != SHARDLOSS_OK)
         return;
-    if (group->has_mpi && mpi_is_running()) {
-        MPI_Op_free(&group->merge);
-        MPI_Type_free(&group->packet_type);
-        MPI_Comm_free(&group->comm);
-    }
+    if (group->has_mpi)
+        group->mpi_calls->close(&group->mpi);
     sl_scratch_free(&group->memory);
 }

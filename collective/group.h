@@ -1,13 +1,8 @@
-/* The ranks of a context, and the ways to talk to them, each under a deadline. All of the
- * library's MPI calls are made in this folder. */
+/* The ranks of a context, and the ways to talk to them, each under a deadline. */
 #ifndef SL_GROUP_H
 #define SL_GROUP_H
 
-#include "collective/packet.h"
-
-/* On a slow link, up to this many ranks send to each other directly: one hop, where a tree takes
- * two for each doubling. */
-enum { SL_MOST_DIRECT_RANKS = 16 };
+#include "collective/mpi_calls.h"
 
 typedef struct sl_group {
     int rank, ranks;
@@ -20,11 +15,8 @@ typedef struct sl_group {
     sl_error broken;       /* once set, every exchange fails with it */
 
     bool has_mpi;
-    MPI_Comm comm;
-    MPI_Datatype packet_type;
-    MPI_Op merge;
-    MPI_Request requests[2 * SL_MOST_DIRECT_RANKS];
-    int pending; /* of those */
+    const sl_mpi_calls *mpi_calls;
+    sl_mpi mpi;
     shardloss_collective collective;
 
     /* MPI only ever sees the group's own memory, which a timeout leaves allocated. */

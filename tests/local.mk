@@ -21,13 +21,13 @@ AM_TESTS_ENVIRONMENT = export MAKE='$(MAKE)' libdir='$(libdir)' includedir='$(in
 EXTRA_DIST += $(SCRIPTED_TESTS) tests/launch tests/run jobs/demo jobs/local-mpi.sh jobs/setup.sh \
     jobs/examples/loss.c
 
-if HAVE_CMOCKA
+if CAN_TEST
 check_LTLIBRARIES = tests/libsupport.la
 check_PROGRAMS += $(C_TESTS) $(RUN_BY_SCRIPTED_TESTS)
 TESTS += $(C_TESTS) $(SCRIPTED_TESTS)
 else
 check-local:
-	@echo "The tests need cmocka: install libcmocka-dev, and configure again." >&2; exit 1
+	@echo "The tests need MPI and cmocka (libcmocka-dev): install them, and configure again." >&2; exit 1
 endif
 
 tests_libsupport_la_CPPFLAGS = $(AM_CPPFLAGS) $(CMOCKA_CFLAGS)

@@ -20,7 +20,10 @@
 #if defined(__cplusplus) && !defined(OMPI_SKIP_MPICXX)
 #define OMPI_SKIP_MPICXX 1
 #endif
+/* pkg-config defines this for a library that was configured --without-mpi. */
+#ifndef SHARDLOSS_WITHOUT_MPI
 #include <mpi.h>
+#endif
 
 #ifdef __cplusplus
 #define SHARDLOSS_API extern "C" __attribute__((visibility("default")))
@@ -64,7 +67,11 @@ typedef enum shardloss_kernel_shape {
 typedef struct shardloss_config {
     size_t size;
     /* The ranks: a communicator (duplicated), or a collective (copied), or neither. */
+#ifdef SHARDLOSS_WITHOUT_MPI
+    const void *comm;
+#else
     const MPI_Comm *comm;
+#endif
     const shardloss_collective *collective;
     /* An in-order cl_command_queue (retained). NULL: the device that $SHARDLOSS_DEVICE names (cpu,
      * gpu, an index, or part of a name), or else a GPU before a CPU, spread over a node's ranks.
@@ -151,6 +158,9 @@ SHARDLOSS_API shardloss_status shardloss_context_set_threads(shardloss_context *
  * in-order queue of its OpenCL device and context. Calls share the context's own memory, so the
  * caller must order the new queue's work after the old one's. */
 SHARDLOSS_API shardloss_status shardloss_context_set_queue(shardloss_context *context, void *queue);
+
+/* Waits for everything in the context's queue. */
+SHARDLOSS_API shardloss_status shardloss_wait(shardloss_context *context);
 
 /* The even split of `total` classes: the first total % ranks shards are one class longer. */
 SHARDLOSS_API shardloss_status shardloss_even_shard(int64_t total, int rank, int ranks,

@@ -3,7 +3,7 @@
  * None of these calls is collective. Each puts its work on the context's queue, after what is
  * already there, and sets *event. With a NULL `event`, it waits for the work instead.
  *
- * The DLTensors themselves, and any cl_mem, may be released as soon as the call returns. Host
+ * The DLTensors themselves, and any cl_mem, may be released as soon as the call returns. Other
  * memory must stay, and the caller must leave it alone, until the event is done.
  *
  * Elements of any type of 8 to 128 bits are copied bit for bit. No output may overlap itself or
@@ -61,8 +61,21 @@ SHARDLOSS_API shardloss_status shardloss_readback(shardloss_context *context,
 SHARDLOSS_API shardloss_status shardloss_upload(shardloss_context *context, const DLTensor *source,
                                                 DLTensor *target, shardloss_event **event);
 
+/* The same between two tensors on the device. */
+SHARDLOSS_API shardloss_status shardloss_copy(shardloss_context *context, const DLTensor *source,
+                                              DLTensor *target, shardloss_event **event);
+
 /* Clears the tensor's elements, and no byte between them. */
 SHARDLOSS_API shardloss_status shardloss_zero(shardloss_context *context, DLTensor *tensor,
                                               shardloss_event **event);
+
+/* Memory on the device, for programs that make no OpenCL or CUDA calls of their own. It sets the
+ * tensor's `data`, `device` and `byte_offset`, and leaves the rest. */
+SHARDLOSS_API shardloss_status shardloss_allocate(shardloss_context *context, size_t bytes,
+                                                  DLTensor *tensor);
+
+/* Frees that memory once the queue's work has done with it, and sets `data` to NULL. Call it before
+ * the context is destroyed. It accepts a tensor with no data. */
+SHARDLOSS_API void shardloss_free(shardloss_context *context, DLTensor *tensor);
 
 #endif

@@ -189,6 +189,13 @@ shardloss_status shardloss_context_set_queue(shardloss_context *context, void *q
     return context->error.status;
 }
 
+shardloss_status shardloss_wait(shardloss_context *context) {
+    if (!sl_usable(context))
+        return SHARDLOSS_INVALID_ARGUMENT;
+    sl_device_finish(&context->device, sl_begin_local(context));
+    return context->error.status;
+}
+
 shardloss_status shardloss_even_shard(int64_t total, int rank, int ranks, int64_t *start,
                                       int64_t *count) {
     if (total < 0 || rank < 0 || rank >= ranks || !start || !count)

@@ -63,11 +63,16 @@ bool sl_task_move(sl_task *task, const sl_tensor *from, const sl_tensor *to) {
     if (to->elements == 0)
         return true;
     sl_layout layout = sl_layout_of(from, to);
-    if (!layout.from.host && !layout.to.host)
-        return sl_task_rearrange(task, &layout);
-    sl_layout_simplify(&layout, layout.to.host ? &layout.to : &layout.from);
-    bool agree = (layout.from.memory || layout.to.memory) && !layout.widen &&
+    sl_layout_simplify(&layout, layout.from.host ? &layout.from : &layout.to);
+    bool agree = from && (from->memory || to->memory) && !layout.widen &&
                  sl_side_is_packed(&layout, &layout.from) && sl_side_is_packed(&layout, &layout.to);
+    if (!layout.from.host && !layout.to.host) {
+        /* A CPU's driver copies on one thread. */
+        if (!agree || !task->device->is_gpu)
+            return sl_task_rearrange(task, &layout);
+        task->enqueued = true;
+        return sl_copy_within_device(task->device, &layout, task->error);
+    }
     if (task->device->shares_host_memory) {
         if (!agree || to->elements * to->element_bytes > DRIVER_BYTES)
             return sl_task_rearrange(task, &layout);

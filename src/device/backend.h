@@ -49,6 +49,8 @@ typedef struct sl_backend {
     void (*release)(sl_buffer *buffer);
     /* Unless it `waits`, the host's memory is a mirrored buffer's. */
     bool (*copy)(sl_device *device, sl_run run, bool waits, sl_error *error);
+    bool (*copy_within)(sl_device *device, sl_place from, sl_place to, size_t bytes,
+                        sl_error *error);
 
     bool (*mark)(sl_device *device, sl_mark *mark, sl_error *error);
     bool (*read_after)(sl_device *device, const sl_mark *mark, sl_run run, sl_error *error);

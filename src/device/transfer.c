@@ -24,6 +24,12 @@ bool sl_transfer_directly(sl_device *device, const sl_layout *layout, sl_error *
     return device->driver.calls->transfer_directly(device, layout, error);
 }
 
+bool sl_copy_within_device(sl_device *device, const sl_layout *layout, sl_error *error) {
+    return device->driver.calls->copy_within(device, sl_side_place(&layout->from),
+                                             sl_side_place(&layout->to),
+                                             sl_layout_elements(layout) * layout->to.size, error);
+}
+
 bool sl_begin_chunks(sl_device *device, int64_t chunks, bool waits, shardloss_event *event,
                      sl_error *error) {
     return device->driver.calls->begin_chunks(device, chunks, waits, event, error);

@@ -12,6 +12,9 @@ int64_t sl_chunk_bytes(const sl_device *device);
 bool sl_can_transfer_directly(const sl_device *device, bool waits);
 bool sl_transfer_directly(sl_device *device, const sl_layout *layout, sl_error *error);
 
+/* Enqueues a copy of one contiguous run between two places in the device's memory. */
+bool sl_copy_within_device(sl_device *device, const sl_layout *layout, sl_error *error);
+
 /* Allocates all that a transfer of so many chunks needs. If the caller `waits` for it anyway, the
  * host's part may be done on the caller's thread. */
 bool sl_begin_chunks(sl_device *device, int64_t chunks, bool waits, shardloss_event *event,

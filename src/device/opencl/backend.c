@@ -70,6 +70,14 @@ static bool copy(sl_device *device, sl_run run, bool waits, sl_error *error) {
            (!waits || finish(device, error));
 }
 
+static bool copy_within(sl_device *device, sl_place from, sl_place to, size_t bytes,
+                        sl_error *error) {
+    cl_int code =
+        sl_cl.clEnqueueCopyBuffer(sl_opencl_queue(device), (cl_mem)from.memory, (cl_mem)to.memory,
+                                  from.offset, to.offset, bytes, 0, NULL, NULL);
+    return sl_opencl_ok(code, "copying on the device", error);
+}
+
 static void release_fence(sl_driver driver, sl_fence fence) {
     (void)driver;
     sl_cl.clReleaseEvent((cl_event)fence);
@@ -132,6 +140,7 @@ const sl_backend sl_opencl_backend = {
     .allocate = allocate,
     .release = release,
     .copy = copy,
+    .copy_within = copy_within,
     .mark = set_mark,
     .read_after = read_after,
     .release_fence = release_fence,

@@ -11,6 +11,7 @@
 #define SL_OPENCL_FUNCTIONS(F) \
     F(clBuildProgram) F(clCreateBuffer) F(clCreateCommandQueue) F(clCreateContext) \
     F(clCreateKernel) F(clCreateProgramWithSource) F(clCreateUserEvent) F(clEnqueueMapBuffer) \
+    F(clEnqueueCopyBuffer) \
     F(clEnqueueMarkerWithWaitList) F(clEnqueueNDRangeKernel) F(clEnqueueReadBuffer) \
     F(clEnqueueUnmapMemObject) F(clEnqueueWriteBuffer) F(clFinish) F(clFlush) \
     F(clGetCommandQueueInfo) F(clGetDeviceIDs) F(clGetDeviceInfo) F(clGetEventInfo) \

@@ -13,6 +13,7 @@ shardloss_SOURCES = \
     jobs/cli/job.c jobs/cli/job.h \
     jobs/cli/json.c jobs/cli/json.h \
     jobs/cli/loss.c \
+    jobs/cli/loss_options.c jobs/cli/loss_options.h \
     jobs/cli/main.c \
     jobs/cli/options.c jobs/cli/options.h \
     jobs/cli/outputs.c jobs/cli/outputs.h \

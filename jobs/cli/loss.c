@@ -3,12 +3,13 @@
 #include "cli/commands.h"
 #include "cli/evaluation.h"
 #include "cli/json.h"
+#include "cli/loss_options.h"
 #include "cli/targets.h"
 
 struct settings {
     struct batch batch;
     struct request request;
-    int divergence; /* -1 until it is given */
+    struct option_table options;
     bool json;
 };
 
@@ -22,8 +23,7 @@ static bool parse(struct job *job, int argc, char **argv, struct settings *setti
     struct request *request = &settings->request;
     const char **in = settings->batch.specs, **out = request->save;
     int64_t axis = -1;
-    int reduction = SHARDLOSS_MEAN;
-    const struct option_spec specs[] = {
+    const struct option_spec inputs[] = {
         {.help = "Input"},
         {"logits", "FILE", "f32, bf16, f16 or f64, of any shape", .text = &in[LOGITS]},
         {"axis", "N", "the axis of the classes (default -1, the last)", .integer = &axis},
@@ -31,47 +31,48 @@ static bool parse(struct job *job, int argc, char **argv, struct settings *setti
          .range = POSITIVE},
         {"labels", "FILE", "an integer for each row", .text = &in[LABELS]},
         {"multi-label", NULL, "the labels' last axis holds several for each row",
-         .flag = &settings->batch.multi_label},
+         .flag = &settings->batch.multi_label, .needs = NEEDS_LABELS},
         {"label-weights", "FILE", "a weight for each label; implies --multi-label",
-         .text = &in[LABEL_WEIGHTS]},
-        {"soft-targets", "FILE", "a distribution, in the logits' shape", .text = &in[SOFT_TARGETS]},
-        {"teacher", "FILE", "a teacher's logits: the loss is a KL divergence",
-         .text = &in[TEACHER]},
-        {.help = "Loss"},
-        {"reduction", "mean|sum", "over the rows (default mean)", .choice = &reduction},
-        {"denominator", "X", "what the mean divides by (default: the rows' weight)",
-         .real = &problem->denominator, .range = POSITIVE},
-        LOSS_OPTIONS(*problem, in[CLASS_WEIGHTS]),
-        {"row-weights", "FILE", "a weight for each row", .text = &in[ROW_WEIGHTS]},
-        {"temperature", "T", "divide the logits, and the teacher's, by T",
-         .real = &problem->temperature, .range = POSITIVE},
-        {"divergence", "forward|reverse", "KL(teacher||student), the default, or the reverse",
-         .choice = &settings->divergence},
+         .text = &in[LABEL_WEIGHTS], .needs = NEEDS_LABELS | NEEDS_NO_DENSE_TARGET},
+        {"soft-targets", "FILE", "a distribution, in the logits' shape", .text = &in[SOFT_TARGETS],
+         .needs = NEEDS_NO_TEACHER},
+        {"teacher", "FILE", "a teacher's logits: the loss is a divergence", .text = &in[TEACHER]},
+        {"row-weights", "FILE", "a weight for each row's loss", .text = &in[ROW_WEIGHTS],
+         .needs = NEEDS_TARGET},
+    };
+    const struct option_spec outputs[] = {
         {.help = "Report"},
         {"entropy", NULL, "the mean entropy", .flag = &request->entropy},
-        {"accuracy", NULL, "how often the likeliest class is a label", .flag = &request->accuracy},
+        {"accuracy", NULL, "how often the likeliest class is a label", .flag = &request->accuracy,
+         .needs = NEEDS_LABELS},
         {"top-k", "K", "how often one of the K likeliest is", .integer = &request->top_k,
-         .range = POSITIVE},
+         .range = POSITIVE, .needs = NEEDS_USE_OF_TOP_K},
         {"json", NULL, "print one JSON object", .flag = &settings->json},
         {.help = "Save, in the logits' shape and type"},
-        {"save-grad", "FILE", "the gradient of the reduced loss", .text = &out[GRAD]},
+        {"save-grad", "FILE", "the gradient of the reduced loss", .text = &out[GRAD],
+         .needs = NEEDS_TARGET},
         {"save-softmax", "FILE", "the softmax", .text = &out[SOFTMAX]},
         {"save-log-softmax", "FILE", "its logarithm", .text = &out[LOG_SOFTMAX]},
         {.help = "Save, for each row"},
-        {"save-loss", "FILE", "the loss, unreduced", .text = &out[ROW_LOSS]},
-        {"save-z-loss", "FILE", "the z-loss's part of it", .text = &out[ROW_Z_LOSS]},
-        {"save-log-probs", "FILE", "the label's log-probability", .text = &out[LOG_PROBS]},
+        {"save-loss", "FILE", "the loss, unreduced", .text = &out[ROW_LOSS], .needs = NEEDS_TARGET},
+        {"save-z-loss", "FILE", "the z-loss's part of it", .text = &out[ROW_Z_LOSS],
+         .needs = NEEDS_TARGET},
+        {"save-log-probs", "FILE", "the label's log-probability", .text = &out[LOG_PROBS],
+         .needs = NEEDS_LABELS | NEEDS_ONE_LABEL},
         {"save-entropy", "FILE", "the entropy", .text = &out[ENTROPY]},
         {"save-lse", "FILE", "the log of the sum of exponentials", .text = &out[LSE]},
         {"save-argmax", "FILE", "the likeliest class", .text = &out[ARGMAX]},
-        {"save-top-k", "FILE", "the --top-k likeliest classes", .text = &out[TOP_CLASSES]},
-        {"save-top-k-log-probs", "FILE", "their log-probabilities", .text = &out[TOP_LOG_PROBS]},
+        {"save-top-k", "FILE", "the --top-k likeliest classes", .text = &out[TOP_CLASSES],
+         .needs = NEEDS_TOP_K},
+        {"save-top-k-log-probs", "FILE", "their log-probabilities", .text = &out[TOP_LOG_PROBS],
+         .needs = NEEDS_TOP_K},
     };
-    if (!options_parse(job, argc, argv, about, specs, sizeof specs / sizeof *specs))
+    option_table_add(&settings->options, inputs, sizeof inputs / sizeof *inputs);
+    add_loss_options(&settings->options, problem, &in[CLASS_WEIGHTS], true);
+    option_table_add(&settings->options, outputs, sizeof outputs / sizeof *outputs);
+    if (!option_table_parse(&settings->options, job, argc, argv, about))
         return false;
     problem->axis = (int)axis;
-    problem->reduction = reduction;
-    problem->divergence = settings->divergence < 0 ? SHARDLOSS_FORWARD_KL : settings->divergence;
     request->entropy |= out[ENTROPY] != NULL;
     return problem->axis == axis || REFUSE(&job->failure, "there is no axis %" PRId64, axis);
 }
@@ -88,25 +89,27 @@ static bool check_combination(const struct settings *settings, struct failure *f
     const struct batch *batch = &settings->batch;
     const struct request *request = &settings->request;
     const char *const *in = batch->specs, *const *out = request->save;
-    bool of_loss = out[GRAD] || out[ROW_LOSS] || out[ROW_Z_LOSS];
-    bool of_top_k = out[TOP_CLASSES] || out[TOP_LOG_PROBS];
-    bool of_logits =
-        of_top_k || request->entropy || out[SOFTMAX] || out[LOG_SOFTMAX] || out[LSE] || out[ARGMAX];
+    bool saves_top_k = out[TOP_CLASSES] || out[TOP_LOG_PROBS];
+    bool describes_logits = saves_top_k || request->entropy || out[SOFTMAX] || out[LOG_SOFTMAX] ||
+                            out[LSE] || out[ARGMAX];
     const struct option_rule rules[] = {
         {!in[LOGITS] && (in[LABELS] || in[SOFT_TARGETS] || in[TEACHER]),
          "--labels, --soft-targets and --teacher need --logits"},
-        {!has_target(batch) && (of_loss || !of_logits),
+        {!has_target(batch) && !describes_logits,
          "the loss needs a target: --labels, --soft-targets or --teacher"},
-        {in[SOFT_TARGETS] && in[TEACHER], "give --soft-targets or --teacher, not both"},
-        {!has_labels(batch) &&
-             (in[LABEL_WEIGHTS] || batch->multi_label || request->accuracy || out[LOG_PROBS]),
-         "--label-weights, --multi-label, --accuracy and --save-log-probs need --labels"},
-        {settings->divergence >= 0 && !in[TEACHER], "--divergence needs --teacher"},
-        {batch->problem.denominator != 0 && batch->problem.reduction == SHARDLOSS_SUM,
-         "--denominator needs --reduction mean"},
-        {of_top_k && request->top_k == 0, "--save-top-k and --save-top-k-log-probs need --top-k"},
     };
-    return options_check(rules, sizeof rules / sizeof *rules, failure);
+    unsigned unmet =
+        unmet_unless(has_target(batch), NEEDS_TARGET) |
+        unmet_unless(has_labels(batch), NEEDS_LABELS) |
+        unmet_unless(!batch->multi_label && !in[LABEL_WEIGHTS], NEEDS_ONE_LABEL) |
+        unmet_unless(!in[SOFT_TARGETS] && !in[TEACHER], NEEDS_NO_DENSE_TARGET) |
+        (in[TEACHER] ? NEEDS_NO_TEACHER : NEEDS_TEACHER) |
+        unmet_unless(batch->problem.divergence == SHARDLOSS_JENSEN_SHANNON, NEEDS_JENSEN_SHANNON) |
+        unmet_unless(batch->problem.reduction == SHARDLOSS_MEAN, NEEDS_MEAN) |
+        unmet_unless(request->top_k > 0, NEEDS_TOP_K) |
+        unmet_unless(has_labels(batch) || saves_top_k, NEEDS_USE_OF_TOP_K);
+    return options_check(rules, sizeof rules / sizeof *rules, failure) &&
+           option_table_check(&settings->options, unmet, failure);
 }
 
 static double denominator(const struct batch *batch) {
@@ -157,7 +160,7 @@ static bool check_top_k(const struct settings *settings, struct failure *failure
 }
 
 bool loss_command(struct job *job, int argc, char **argv) {
-    struct settings settings = {.batch.problem = SHARDLOSS_PROBLEM_INIT, .divergence = -1};
+    struct settings settings = {.batch.problem = SHARDLOSS_PROBLEM_INIT};
     struct batch *batch = &settings.batch;
     struct failure *failure = &job->failure;
     struct totals totals = {0};

@@ -1,27 +1,10 @@
-/* What `loss` and `train` share: the options of the loss, class weights, and files of labels. */
+/* What `loss` and `train` share: class weights, and files of labels. */
 #ifndef JOBS_CLI_TARGETS_H
 #define JOBS_CLI_TARGETS_H
 
 #include <math.h>
 
-#include "cli/options.h"
 #include "files/block.h"
-
-/* Entries of an option table, for a shardloss_problem and the name of its class weights' file. */
-// clang-format off
-#define LOSS_OPTIONS(problem, class_weights)                                                       \
-    {"ignore-index", "N", "rows with this label count for nothing (default -100)",                 \
-     .integer = &(problem).ignore_index},                                                          \
-    {"label-smoothing", "E", "spread this share of the target over all classes",                   \
-     .real = &(problem).label_smoothing, .range = ZERO_TO_ONE},                                    \
-    {"z-loss", "FACTOR", "add FACTOR * lse^2 to each row",                                         \
-     .real = &(problem).z_loss, .range = NOT_NEGATIVE},                                            \
-    {"logit-scale", "S", "multiply the logits by S",                                               \
-     .real = &(problem).logit_scale, .range = POSITIVE},                                           \
-    {"softcap", "CAP", "then take CAP * tanh(logit / CAP)",                                        \
-     .real = &(problem).softcap, .range = POSITIVE},                                               \
-    {"class-weights", "FILE", "a weight for each class", .text = &(class_weights)}
-// clang-format on
 
 /* As in the library, a mean over no weight is 0, unless a row is NaN. */
 static inline double mean_of(double sum, double weight) {

@@ -9,6 +9,8 @@
 #include "cli/json.h"
 #include "files/file.h"
 
+enum { USUAL_STEPS_A_LINE = 20 };
+
 /* The bytes up to the first line that is unfinished, or is of a later step. */
 static off_t length_up_to(FILE *metrics, int64_t step) {
     off_t length = 0;
@@ -78,7 +80,9 @@ bool log_step(struct log *log, int64_t step, double loss, double seconds, struct
     double rate = log_rows_per_second(log), lr = train_learning_rate(settings, step);
     progress_show(&log->progress, step, "step %" PRId64 "  loss %.4f  %.0f rows/s", step, loss,
                   rate);
-    if (!log->progress.on_terminal && (log->steps == 1 || step % settings->log_every == 0))
+    int64_t every = settings->log_every ? settings->log_every : USUAL_STEPS_A_LINE;
+    if ((settings->log_every || !log->progress.on_terminal) &&
+        (log->steps == 1 || step % every == 0))
         log_line(log, "step %" PRId64 "/%" PRId64 "  loss %.4f  lr %.3g  %.0f rows/s  %.0f s left",
                  step, settings->steps, loss, lr, rate,
                  log->seconds / (double)log->steps * (double)(settings->steps - step));

@@ -4,50 +4,42 @@
 #include <math.h>
 #include <string.h>
 
-#include "cli/targets.h"
+#include "cli/loss_options.h"
+#include "files/file.h"
 
 static const char about[] =
     "Train a linear classifier with AdamW, its classes sharded over the ranks. With no files,\n"
     "train on a built-in synthetic problem of 100,000 classes.\n"
     "A FILE is x.npy, x.safetensors or x.safetensors:NAME.";
 
-enum { MOST_SPECS = 48 };
-
-struct table {
-    struct option_spec specs[MOST_SPECS];
-    size_t count;
-};
-
-static void append(struct table *table, const struct option_spec *specs, size_t bytes) {
-    memcpy(table->specs + table->count, specs, bytes);
-    table->count += bytes / sizeof *specs;
-}
-
-static void add_data(struct table *table, struct train_settings *s) {
+static void add_data(struct option_table *table, struct train_settings *s) {
     const struct option_spec specs[] = {
         {.help = "Data"},
         {"features", "FILE", "rows x H, of any float type", .text = &s->features},
         {"labels", "FILE", "an integer for each row", .text = &s->labels},
-        {"validation-features", "FILE", "held-out rows", .text = &s->validation_features},
+        {"validation-features", "FILE", "held-out rows", .text = &s->validation_features,
+         .needs = NEEDS_FEATURES},
         {"validation-labels", "FILE", "their labels", .text = &s->validation_labels},
         {"initial-weight", "FILE", "classes x H (default: zeros)", .text = &s->initial_weight},
-        {"initial-bias", "FILE", "one for each class (default: zeros)", .text = &s->initial_bias},
+        {"initial-bias", "FILE", "one for each class (default: zeros)", .text = &s->initial_bias,
+         .needs = NEEDS_BIAS},
     };
-    append(table, specs, sizeof specs);
+    option_table_add(table, specs, sizeof specs / sizeof *specs);
 }
 
-static void add_recipe(struct table *table, struct train_settings *s) {
+static void add_recipe(struct option_table *table, struct train_settings *s) {
     const struct option_spec specs[] = {
         {.help = "Training"},
         {"classes", "N", "how many (default: the largest label + 1)", .integer = &s->classes,
          .range = POSITIVE},
         {"width", "H", "of the built-in features (default 64)", .integer = &s->width,
-         .range = POSITIVE},
+         .range = POSITIVE, .needs = NEEDS_BUILT_IN_FEATURES},
         {"steps", "N", "of the whole schedule (default 500)", .integer = &s->steps,
          .range = NOT_NEGATIVE},
         {"batch", "N", "rows a step, over all replicas (default 256)", .integer = &s->batch,
          .range = POSITIVE},
-        {"seed", "N", "of the order of the rows (default 0)", .integer = &s->seed},
+        {"seed", "N", "of the order of the rows (default 0)", .integer = &s->seed,
+         .needs = NEEDS_CHANCE},
         {"no-shuffle", NULL, "take the rows in the file's order", .flag = &s->no_shuffle},
         {"no-bias", NULL, "train only the weight", .flag = &s->no_bias},
         {"lr", "X", "the peak learning rate (default 0.01)", .real = &s->lr, .range = NOT_NEGATIVE},
@@ -59,49 +51,49 @@ static void add_recipe(struct table *table, struct train_settings *s) {
         {"beta1", "X", "AdamW's (default 0.9)", .real = &s->beta1, .range = ZERO_TO_ONE},
         {"beta2", "X", "AdamW's (default 0.999)", .real = &s->beta2, .range = ZERO_TO_ONE},
         {"epsilon", "X", "AdamW's (default 1e-8)", .real = &s->epsilon, .range = POSITIVE},
-        {.help = "Loss"},
-        LOSS_OPTIONS(s->loss, s->class_weights),
+        {"validate-every", "N", "steps (default: only at the end)", .integer = &s->validate_every,
+         .range = POSITIVE, .needs = NEEDS_HELD_OUT_ROWS},
+        {"checkpoint-every", "N", "steps (default 1000)", .integer = &s->checkpoint_every,
+         .range = POSITIVE, .needs = NEEDS_CHECKPOINT},
     };
-    append(table, specs, sizeof specs);
+    option_table_add(table, specs, sizeof specs / sizeof *specs);
+    add_loss_options(table, &s->loss, &s->class_weights, false);
 }
 
-static void add_run(struct table *table, struct train_settings *s) {
+static void add_run(struct option_table *table, struct train_settings *s) {
     const struct option_spec specs[] = {
         {.help = "This run"},
         {"tensor-parallel", "T", "ranks that share the classes (default: all)",
          .integer = &s->tensor_parallel, .range = POSITIVE},
         {"checkpoint", "DIR", "keep DIR/checkpoint.safetensors", .text = &s->checkpoint},
-        {"checkpoint-every", "N", "steps (default 1000)", .integer = &s->checkpoint_every,
-         .range = POSITIVE},
-        {"resume", NULL, "continue from the checkpoint, with its options", .flag = &s->resume},
+        {"resume", NULL, "continue from the checkpoint, with its options", .flag = &s->resume,
+         .needs = NEEDS_CHECKPOINT},
         {"stop-after", "N", "stop after N steps of this run", .integer = &s->stop_after,
          .range = POSITIVE},
-        {"save-weights", "FILE", "at the end, save weight and bias as safetensors",
+        {"save-weights", "FILE", "when the run ends or stops, save weight and bias",
          .text = &s->save_weights},
-        {"validate-every", "N", "steps (default: only at the end)", .integer = &s->validate_every,
-         .range = POSITIVE},
-        {"log-every", "N", "steps between lines in a log (default 20)", .integer = &s->log_every,
-         .range = POSITIVE},
+        {"log-every", "N", "steps between lines (default 20, or none beside the bar)",
+         .integer = &s->log_every, .range = POSITIVE, .needs = NEEDS_LOG},
         {"metrics", "FILE", "write a line of JSON for each step", .text = &s->metrics},
         {"json", NULL, "print one JSON object, and no log", .flag = &s->json},
     };
-    append(table, specs, sizeof specs);
+    option_table_add(table, specs, sizeof specs / sizeof *specs);
 }
 
 void train_settings_record(const struct train_settings *settings, json_t *metadata) {
     struct train_settings copy = *settings;
-    struct table recipe = {0};
+    struct option_table recipe = {0};
     add_recipe(&recipe, &copy);
     for (const struct option_spec *spec = recipe.specs; spec < recipe.specs + recipe.count;
          spec++) {
-        char text[64];
+        char text[128];
         if (option_format(spec, text, sizeof text))
             json_object_set_new(metadata, spec->name, json_string(text));
     }
 }
 
 static bool restore(struct train_settings *settings, json_t *recorded, struct failure *failure) {
-    struct table recipe = {0};
+    struct option_table recipe = {0};
     add_recipe(&recipe, settings);
     for (const struct option_spec *spec = recipe.specs; spec < recipe.specs + recipe.count;
          spec++) {
@@ -127,26 +119,26 @@ static bool check_continues(const struct train_settings *now, const struct train
            REFUSE(failure, "--%s differs from the checkpoint's; leave it out to resume", changed);
 }
 
-static bool check(const struct train_settings *s, int ranks, struct failure *failure) {
+static bool check(const struct train_settings *s, const struct option_table *table, int ranks,
+                  struct failure *failure) {
     const int64_t most = INT64_C(1) << 31;
     const struct option_rule rules[] = {
         {!s->features != !s->labels, "give both --features and --labels, or neither"},
         {!s->validation_features != !s->validation_labels,
          "give both --validation-features and --validation-labels, or neither"},
-        {s->validation_features && !s->features, "--validation-features needs --features"},
-        {s->validate_every && s->features && !s->validation_features,
-         "--validate-every needs --validation-features"},
-        {s->width && s->features, "--width is for the built-in problem; --features has its own"},
-        {s->initial_bias && s->no_bias, "give --initial-bias or --no-bias, not both"},
-        {(s->resume || s->checkpoint_every) && !s->checkpoint,
-         "--resume and --checkpoint-every need --checkpoint"},
         {s->save_weights && !ends_with(s->save_weights, ".safetensors"),
          "--save-weights needs a name that ends in .safetensors"},
         {s->beta1 == 1 || s->beta2 == 1, "--beta1 and --beta2 must be below 1"},
         {s->steps >= most || s->batch >= most || s->width >= most,
          "--steps, --batch and --width must be below 2^31"},
     };
+    unsigned unmet =
+        (s->features ? NEEDS_BUILT_IN_FEATURES : NEEDS_FEATURES) |
+        unmet_unless(!s->features || s->validation_features, NEEDS_HELD_OUT_ROWS) |
+        unmet_unless(!s->no_bias, NEEDS_BIAS) | unmet_unless(!s->no_shuffle, NEEDS_CHANCE) |
+        unmet_unless(s->checkpoint, NEEDS_CHECKPOINT) | unmet_unless(!s->json, NEEDS_LOG);
     return options_check(rules, sizeof rules / sizeof *rules, failure) &&
+           option_table_check(table, unmet, failure) &&
            (ranks % s->tensor_parallel == 0 ||
             REFUSE(failure, "--tensor-parallel %" PRId64 " does not divide the number of ranks, %d",
                    s->tensor_parallel, ranks));
@@ -165,21 +157,19 @@ bool train_settings_parse(struct job *job, int argc, char **argv, json_t *record
                                  .loss = SHARDLOSS_PROBLEM_INIT,
                                  .tensor_parallel = job->ranks,
                                  .stop_after = INT64_MAX,
-                                 .log_every = 20};
-    struct table table = {0};
+                                 .checkpoint_every = 1000};
+    struct option_table table = {0};
     add_data(&table, s);
     add_recipe(&table, s);
     add_run(&table, s);
     struct failure *failure = &job->failure;
     bool ok = job_agree(job, !recorded || restore(s, recorded, failure));
     const struct train_settings then = *s;
-    ok = ok && options_parse(job, argc, argv, about, table.specs, table.count) &&
-         job_agree(job, check(s, job->ranks, failure) &&
+    ok = ok && option_table_parse(&table, job, argc, argv, about) &&
+         job_agree(job, check(s, &table, job->ranks, failure) &&
                             (!recorded || check_continues(s, &then, failure)));
     if (s->warmup < 0)
         s->warmup = s->steps / 20;
-    if (s->checkpoint_every == 0)
-        s->checkpoint_every = 1000;
     return ok;
 }
 

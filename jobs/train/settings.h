@@ -14,16 +14,17 @@ struct train_settings {
     const char *initial_weight, *initial_bias;
     int64_t width; /* of the built-in features */
 
-    /* The recipe: what shapes the loss curve. A checkpoint records it. */
+    /* The recipe: what shapes the metrics and the checkpoints. A checkpoint records it. */
     int64_t classes; /* 0 until the labels show it */
     int64_t steps, batch, seed, warmup;
     bool no_shuffle, no_bias;
     double lr, weight_decay, beta1, beta2, epsilon;
     int decay;
     shardloss_problem loss; /* only its options */
+    int64_t checkpoint_every, validate_every;
 
     int64_t tensor_parallel, stop_after;
-    int64_t checkpoint_every, validate_every, log_every;
+    int64_t log_every; /* 0 unless it is given */
     const char *checkpoint, *save_weights, *metrics;
     bool resume, json;
 };

@@ -19,6 +19,7 @@ build_packages=(
     openmpi-bin
     pkgconf
     pocl-opencl-icd
+    zlib1g-dev
 )
 # shellcheck disable=SC2034
 test_packages=(

@@ -24,6 +24,12 @@ static inline void json_put_number(json_t *object, const char *key, double value
     json_object_set_new(object, key, json_number_or_null(value));
 }
 
+/* A member that is a string, or "" if there is none. */
+static inline const char *json_text_of(const json_t *object, const char *key) {
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}
+
 /* Prints a flat object on stdout, as JSON or as a line a member, and releases it. */
 void json_print_summary(json_t *summary, bool as_json);
 

@@ -75,23 +75,20 @@ static bool create_file(struct outputs *outputs, struct output *first, struct fa
     const char *names[MAX_DRAFTS];
     struct layout *layouts[MAX_DRAFTS];
     int count = 0;
-    int64_t data_size = 0, header_size = 0;
+    int64_t data_size = 0;
     for (struct output *output = first; output < outputs->items + outputs->count; output++)
         if (output->first == first) {
             names[count] = output->name;
             layouts[count++] = &output->tensor.layout;
             data_size += layout_bytes(&output->tensor.layout);
         }
-    char *header = first->name ? safetensors_make_header(count, names, layouts, outputs->metadata,
-                                                         &header_size)
-                               : npy_make_header(&first->tensor.layout, &header_size);
+    first->header = first->name ? safetensors_make_header(count, names, layouts, outputs->metadata,
+                                                          &first->header_size)
+                                : npy_make_header(&first->tensor.layout, &first->header_size);
     struct file *file = &first->tensor.file;
-    *file = (struct file){.name = first->spec, .fd = -1, .size = header_size + data_size};
-    bool ok = header ? draft_create(&first->draft, first->path, file, failure) &&
-                           file_write(file, header, header_size, 0, failure)
-                     : FAIL(failure, "out of memory");
-    free(header);
-    return ok;
+    *file = (struct file){.name = first->spec, .fd = -1, .size = first->header_size + data_size};
+    return first->header ? draft_create(&first->draft, first->path, file, failure)
+                         : FAIL(failure, "out of memory");
 }
 
 static bool create_files(struct outputs *outputs, struct failure *failure) {
@@ -117,6 +114,7 @@ static bool try_join(struct job *job, struct output *output) {
         output->tensor.file = (struct file){.name = fd < 0 ? NULL : output->spec, .fd = fd};
     }
     output->tensor.file.mappable = place.draft.reserved && !place.draft.named;
+    output->tensor.file.shared = place.draft.named && job->ranks > 1;
     return tensor_is_open(&output->tensor);
 }
 
@@ -134,11 +132,19 @@ static bool join(struct job *job, struct output *output) {
                         file_error(output->spec, "open it where rank 0 created it", &job->failure));
 }
 
+/* A header shares a page with the data, so it waits until it is known who else writes the file. */
+static bool write_headers(const struct outputs *outputs, struct failure *failure) {
+    bool ok = true;
+    for (const struct output *o = outputs->items; ok && o < outputs->items + outputs->count; o++)
+        ok = !o->header || file_write(&o->tensor.file, o->header, o->header_size, 0, failure);
+    return ok;
+}
+
 bool outputs_create(struct job *job, struct outputs *outputs) {
     bool ok = job_agree_on_root(job, job->rank != 0 || create_files(outputs, &job->failure));
     for (int i = 0; ok && i < outputs->count; i++)
         ok = join(job, &outputs->items[i]);
-    return ok;
+    return ok && job_agree_on_root(job, write_headers(outputs, &job->failure));
 }
 
 /* A network file system sends a rank's writes, and reports their errors, at a close. */
@@ -162,8 +168,10 @@ bool outputs_publish(struct job *job, struct outputs *outputs) {
 }
 
 void outputs_close(struct outputs *outputs) {
-    for (int i = 0; i < outputs->count; i++)
+    for (int i = 0; i < outputs->count; i++) {
         tensor_close(&outputs->items[i].tensor);
+        free(outputs->items[i].header);
+    }
     outputs->count = 0;
     drafts_discard();
 }

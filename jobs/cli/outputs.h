@@ -20,6 +20,8 @@ struct outputs {
         char path[PATH_MAX];
         struct output *first; /* tensor in the same file */
         struct draft draft;
+        char *header;
+        int64_t header_size;
     } items[MAX_DRAFTS];
 };
 

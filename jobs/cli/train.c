@@ -1,12 +1,13 @@
 #include <inttypes.h>
 #include <libgen.h>
-#include <signal.h>
 #include <stdlib.h>
 
 #include "cli/commands.h"
 #include "cli/json.h"
-#include "cli/random.h"
 #include "cli/targets.h"
+#include "train/model_file.h"
+#include "train/origin.h"
+#include "train/signals.h"
 #include "train/trainer.h"
 
 enum {
@@ -21,9 +22,10 @@ static bool read_settings(struct trainer *t, int argc, char **argv) {
     struct train_settings *s = &t->settings;
     if (!train_settings_parse(t->job, argc, argv, NULL, s))
         return false;
+    if (s->checkpoint || s->save_weights)
+        signals_catch();
     if (!s->checkpoint)
         return true;
-    trainer_catch_signals();
     return checkpoint_open(&t->checkpoint, t->job, s->checkpoint, s->resume) &&
            (!s->resume || train_settings_parse(t->job, argc, argv, t->checkpoint.metadata, s));
 }
@@ -60,15 +62,13 @@ static bool read_class_weights(struct trainer *t, struct failure *failure) {
 }
 
 static bool find_position(struct trainer *t, struct failure *failure) {
-    uint64_t data = t->training.fingerprint;
-    for (int64_t i = 0; t->settings.class_weights && i < t->settings.classes; i++)
-        data = random_bits(data, load_integer(TYPE_I64, t->class_weights.tensor.data, i));
-    t->position = t->settings.resume ? t->checkpoint.position : (struct position){0, NAN, data};
-    return t->position.data == data ||
-           REFUSE(failure,
-                  "%s was trained on other data: give the same --features, --labels and "
-                  "--class-weights",
-                  t->checkpoint.path);
+    const struct train_settings *s = &t->settings;
+    const struct checkpoint *old = &t->checkpoint;
+    t->position = s->resume ? old->position : (struct position){0, NAN};
+    return (!s->checkpoint ||
+            origin_describe(t->origin, s, &t->training, &t->class_weights, failure)) &&
+           (!s->resume ||
+            origin_continue(t->origin, old->metadata, old->path, &t->training, failure));
 }
 
 static bool spare_inputs(const struct trainer *t, struct failure *failure) {
@@ -113,10 +113,11 @@ static bool prepare_model(struct trainer *t) {
     const struct train_settings *s = &t->settings;
     struct model *model = &t->model;
     /* A full disk or a wrong path should not wait for the end to show. */
-    bool ok = model_create(model, t->job, s, t->training.width,
-                           s->class_weights ? &t->class_weights.tensor : NULL) &&
-              (!s->checkpoint || model_save(model, t->checkpoint.path, &t->position, true)) &&
-              (!s->save_weights || model_save(model, s->save_weights, NULL, true));
+    bool ok =
+        model_create(model, t->job, s, t->training.width,
+                     s->class_weights ? &t->class_weights.tensor : NULL) &&
+        (!s->checkpoint || checkpoint_save(&t->checkpoint, model, &t->position, t->origin, true)) &&
+        (!s->save_weights || weights_save(s->save_weights, model, true));
     if (s->resume)
         return ok && checkpoint_load(&t->checkpoint, model);
     return ok && (!s->initial_weight || model_initialise(model, WEIGHT, s->initial_weight)) &&
@@ -140,11 +141,8 @@ static json_t *summarise(const struct trainer *t) {
     json_put_number(summary, "loss", t->position.loss);
     if (t->validated == t->position.step)
         validation_put(summary, &t->validation);
-    bool finished = t->position.step >= s->steps;
-    const char *stopped_by = finished                    ? NULL
-                             : t->stop_signal == SIGTERM ? "SIGTERM"
-                             : t->stop_signal            ? "SIGUSR1"
-                                                         : "--stop-after";
+    bool finished = trainer_finished(t);
+    const char *stopped_by = finished ? NULL : t->stop_signal ? t->stop_signal : "--stop-after";
     json_object_update_new(
         summary, json_pack("{sI sb ss* sf sI si sI sb}", "steps", (json_int_t)t->position.step,
                            "finished", finished, "stopped_by", stopped_by, "rows_per_second",
@@ -155,7 +153,7 @@ static json_t *summarise(const struct trainer *t) {
 }
 
 bool train_command(struct job *job, int argc, char **argv) {
-    struct trainer t = {.job = job};
+    struct trainer t = {.job = job, .origin = json_object()};
     struct failure *failure = &job->failure;
     bool ok = read_settings(&t, argc, argv) &&
               job_agree(job, open_datasets(&t, failure) && read_class_weights(&t, failure) &&
@@ -174,5 +172,6 @@ bool train_command(struct job *job, int argc, char **argv) {
     dataset_close(&t.held_out);
     dataset_close(&t.training);
     checkpoint_close(&t.checkpoint);
+    json_decref(t.origin);
     return ok;
 }

@@ -20,7 +20,7 @@ void drafts_discard(void) {
     hidden_count = 0;
 }
 
-static void discard_and_die(int signal_number) {
+void drafts_discard_and_die(int signal_number) {
     drafts_discard();
     signal(signal_number, SIG_DFL);
     raise(signal_number);
@@ -36,7 +36,7 @@ static void remember(const struct draft *draft) {
     for (size_t i = 0; i < sizeof signals / sizeof *signals; i++) {
         struct sigaction old;
         if (sigaction(signals[i], NULL, &old) == 0 && old.sa_handler == SIG_DFL)
-            sigaction(signals[i], &(struct sigaction){.sa_handler = discard_and_die}, NULL);
+            sigaction(signals[i], &(struct sigaction){.sa_handler = drafts_discard_and_die}, NULL);
     }
 }
 

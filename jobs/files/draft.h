@@ -46,4 +46,7 @@ bool draft_publish(struct draft *draft, const char *path, const struct file *fil
  * may call it, and SIGTERM, SIGINT and SIGHUP do, unless they have another use. */
 void drafts_discard(void);
 
+/* For a handler: the same, and then the signal ends the process as if nothing had caught it. */
+void drafts_discard_and_die(int signal_number);
+
 #endif

@@ -15,6 +15,8 @@ struct file {
     /* Its space is reserved and all its writers share one page cache, so it is safe to write
      * through a mapping. */
     bool mappable;
+    /* Other processes, maybe on other hosts, write other bytes of it. */
+    bool shared;
 };
 
 bool file_read(const struct file *file, void *bytes, size_t size, int64_t offset,

@@ -1,60 +1,69 @@
 #include "train/array.h"
 
-#include <CL/cl.h>
+enum { PIECE = 1 << 20 /* floats */ };
 
-/* OpenCL has no empty buffers. */
-static size_t buffer_size(const struct array *array) {
-    size_t bytes = layout_bytes(&array->block.layout);
-    return bytes ? bytes : sizeof(float);
+static int64_t row_length(const struct shape *shape) {
+    return shape->ndim > 1 ? shape->length[1] : 1;
 }
 
-static bool create_on_device(struct array *array, struct failure *failure) {
-    struct layout *layout = &array->block.layout;
-    cl_context context = NULL;
-    clGetCommandQueueInfo(array->queue, CL_QUEUE_CONTEXT, sizeof(cl_context), &context, NULL);
-    cl_int error;
-    cl_mem buffer = clCreateBuffer(context, CL_MEM_READ_WRITE, buffer_size(array), NULL, &error);
-    array->block.tensor = host_tensor(buffer, TYPE_F32, layout->shape.ndim, layout->shape.length);
-    array->block.tensor.device.device_type = kDLOpenCL;
-    return error == CL_SUCCESS ||
-           FAIL(failure, "cannot allocate %zu bytes on the device (OpenCL error %d)",
-                buffer_size(array), error);
+static int64_t rows_in_piece(const struct shape *shape, int64_t first) {
+    int64_t most = (PIECE + row_length(shape) - 1) / row_length(shape);
+    return shape->length[0] - first < most ? shape->length[0] - first : most;
 }
 
 bool array_create(struct array *array, struct job *job, shardloss_context *context,
                   const struct shape *shape) {
     shardloss_info device = SHARDLOSS_INFO_INIT;
     shardloss_context_info(context, &device);
-    struct layout layout = {.type = TYPE_F32, .shape = *shape};
-    layout_pack(&layout, false);
-    if (!device.shares_host_memory || device.kernel_shape == SHARDLOSS_SHAPE_GPU)
-        *array = (struct array){.block.layout = layout, .queue = device.queue};
-    return (array->queue ? create_on_device(array, &job->failure)
-                         : block_prepare(&array->block, &layout, shape, &job->failure)) &&
-           job_check(job, context, shardloss_zero(context, &array->block.tensor, NULL));
+    *array = (struct array){job, context, *shape,
+                            .on_device = !device.shares_host_memory ||
+                                         device.kernel_shape == SHARDLOSS_SHAPE_GPU};
+    struct layout host = {.type = TYPE_F32, .shape = *shape};
+    if (array->on_device)
+        host.shape.length[0] = rows_in_piece(shape, 0);
+    layout_pack(&host, false);
+    if (!block_prepare(&array->host, &host, &host.shape, &job->failure))
+        return false;
+    array->tensor = host_tensor(array->on_device ? NULL : array->host.tensor.data, TYPE_F32,
+                                shape->ndim, array->shape.length);
+    size_t bytes = shape_elements(shape) * sizeof(float);
+    return (!array->on_device ||
+            job_check(job, context, shardloss_allocate(context, bytes, &array->tensor))) &&
+           job_check(job, context, shardloss_zero(context, &array->tensor, NULL));
 }
 
 void array_free(struct array *array) {
-    if (!array->queue)
-        block_free(&array->block);
-    else if (array->block.tensor.data)
-        clReleaseMemObject(array->block.tensor.data);
+    block_free(&array->host);
+    if (array->on_device)
+        shardloss_free(array->context, &array->tensor);
 }
 
-float *array_map(struct array *array, struct failure *failure) {
-    if (!array->queue)
-        return array->block.tensor.data;
-    cl_int error;
-    float *values = clEnqueueMapBuffer(array->queue, array->block.tensor.data, CL_TRUE,
-                                       CL_MAP_READ | CL_MAP_WRITE, 0, buffer_size(array), 0, NULL,
-                                       NULL, &error);
-    if (!values)
-        failure_set(failure, 1, "cannot map a buffer of the device (OpenCL error %d)", error);
-    return values;
+bool array_next_piece(const struct array *array, struct piece *piece) {
+    int64_t first = piece->box.start[0] + piece->box.shape.length[0];
+    piece->box = (struct box){array->shape, {first}};
+    piece->box.shape.length[0] = rows_in_piece(&array->shape, first);
+    piece->count = shape_elements(&piece->box.shape);
+    piece->values = array->host.tensor.data;
+    if (!array->on_device)
+        piece->values += first * row_length(&array->shape);
+    return piece->count > 0;
 }
 
-/* The queue is in order, so later work on it waits for this. */
-void array_unmap(struct array *array, float *values) {
-    if (array->queue && values)
-        clEnqueueUnmapMemObject(array->queue, array->block.tensor.data, values, 0, NULL, NULL);
+static bool transfer(struct array *array, struct piece *piece, bool to_device) {
+    struct shape *shape = &piece->box.shape;
+    DLTensor host = host_tensor(piece->values, TYPE_F32, shape->ndim, shape->length);
+    DLTensor device = array->tensor;
+    device.shape = shape->length;
+    device.byte_offset += piece->box.start[0] * row_length(shape) * sizeof(float);
+    return job_check(array->job, array->context,
+                     to_device ? shardloss_upload(array->context, &host, &device, NULL)
+                               : shardloss_readback(array->context, &device, &host, NULL));
+}
+
+bool array_fetch(struct array *array, struct piece *piece) {
+    return !array->on_device || transfer(array, piece, false);
+}
+
+bool array_store(struct array *array, struct piece *piece) {
+    return !array->on_device || transfer(array, piece, true);
 }

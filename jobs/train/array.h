@@ -7,12 +7,16 @@
 
 /* All zeros is an absent one. */
 struct array {
-    struct block block; /* on a device, its tensor holds a cl_mem */
-    void *queue;        /* NULL in host memory */
+    struct job *job;
+    shardloss_context *context;
+    struct shape shape; /* rows, or rows x width */
+    DLTensor tensor;    /* points into this struct */
+    bool on_device;
+    struct block host; /* all the values, or beside a device's the latest piece */
 };
 
 static inline DLTensor *array_tensor(struct array *array) {
-    return array->block.tensor.data ? &array->block.tensor : NULL;
+    return array->context ? &array->tensor : NULL;
 }
 
 /* Filled with zeros. Free it even if this fails. */
@@ -20,9 +24,18 @@ bool array_create(struct array *array, struct job *job, shardloss_context *conte
                   const struct shape *shape);
 void array_free(struct array *array);
 
-/* Lends the values to the host, to read and write. Returns NULL on failure. */
-float *array_map(struct array *array, struct failure *failure);
-/* Takes them back. Accepts NULL. */
-void array_unmap(struct array *array, float *values);
+/* The host works on a few rows at a time, so that a device's array needs no copy of its size. */
+struct piece {
+    struct box box;
+    int64_t count;
+    float *values;
+};
+
+/* Moves a piece, which starts as all zeros, to the next rows. False after the last. */
+bool array_next_piece(const struct array *array, struct piece *piece);
+
+/* Call the first before reading a piece's values, and the second after writing them. */
+bool array_fetch(struct array *array, struct piece *piece);
+bool array_store(struct array *array, struct piece *piece);
 
 #endif

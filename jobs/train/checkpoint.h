@@ -1,20 +1,21 @@
-/* The model in files. docs/training.md describes the format. Every call is collective. */
+/* A run's checkpoint and saved weights. docs/training.md describes the format. Every call is
+ * collective. */
 #ifndef JOBS_TRAIN_CHECKPOINT_H
 #define JOBS_TRAIN_CHECKPOINT_H
 
+#include "train/folder.h"
 #include "train/model.h"
 
 /* How far a run has come. */
 struct position {
     int64_t step;
-    double loss;   /* of that step */
-    uint64_t data; /* a fingerprint of what it trains on */
+    double loss; /* of that step */
 };
 
 /* It starts as all zeros. */
 struct checkpoint {
     char path[PATH_MAX];
-    struct file lock; /* rank 0's, on the folder */
+    struct folder folder; /* rank 0's */
     /* When resuming. */
     struct tensor_file old;
     json_t *metadata;
@@ -22,19 +23,19 @@ struct checkpoint {
 };
 
 /* Takes the folder for this run alone. With `resume` it must hold a checkpoint, whose metadata is
- * read; without, it must hold none. Close it even if this fails. */
+ * read and verified; without, it must hold none. Close it even if this fails. */
 bool checkpoint_open(struct checkpoint *checkpoint, struct job *job, const char *folder,
                      bool resume);
 void checkpoint_close(struct checkpoint *checkpoint);
 
+/* Refuses tensors that do not match their checksums. */
 bool checkpoint_load(struct checkpoint *checkpoint, struct model *model);
 
-/* Replaces the file at `path`. With a position it is a checkpoint; with NULL it holds only the
- * weight and the bias. A rehearsal writes nothing, but finds out whether it could. */
-bool model_save(struct model *model, const char *path, const struct position *position,
-                bool rehearsal);
+/* `origin` is as in origin.h. A rehearsal writes nothing, but finds out whether it could. */
+bool checkpoint_save(const struct checkpoint *checkpoint, struct model *model,
+                     const struct position *position, json_t *origin, bool rehearsal);
 
-/* Sets a parameter from a tensor file of any float type. */
-bool model_initialise(struct model *model, enum parameter parameter, const char *spec);
+/* The same for a file of only the weight and the bias. */
+bool weights_save(const char *path, struct model *model, bool rehearsal);
 
 #endif

@@ -11,17 +11,21 @@
 
 enum { USUAL_STEPS_A_LINE = 20 };
 
-/* The bytes up to the first line that is unfinished, or is of a later step. */
-static off_t length_up_to(FILE *metrics, int64_t step) {
+/* The bytes up to the first line that is unfinished, or is of a later step. Notes the last
+ * validation among them. */
+static off_t length_up_to(struct log *log, int64_t last_step) {
     off_t length = 0;
     char *line = NULL;
     size_t capacity = 0;
-    for (ssize_t size; (size = getline(&line, &capacity, metrics)) > 0; length += size) {
+    for (ssize_t size; (size = getline(&line, &capacity, log->metrics)) > 0; length += size) {
         json_t *object = json_loads(line, 0, NULL);
-        bool later = json_integer_value(json_object_get(object, "step")) > step;
+        int64_t step = json_integer_value(json_object_get(object, "step"));
+        bool is_validation = json_object_get(object, "validation_loss");
         json_decref(object);
-        if (later || line[size - 1] != '\n')
+        if (step > last_step || line[size - 1] != '\n')
             break;
+        if (is_validation)
+            log->validation_in_file = step;
     }
     free(line);
     return length;
@@ -30,6 +34,7 @@ static off_t length_up_to(FILE *metrics, int64_t step) {
 bool log_open(struct log *log, const struct job *job, const struct train_settings *settings,
               int64_t done, struct failure *failure) {
     *log = (struct log){settings, .prints = job->rank == 0 && !settings->json,
+                        .validation_in_file = -1,
                         .progress = progress_start(job, done, settings->steps)};
     if (job->rank != 0 || !settings->metrics)
         return true;
@@ -39,9 +44,15 @@ bool log_open(struct log *log, const struct job *job, const struct train_setting
     if (!log->metrics)
         return file_error(settings->metrics, "open", failure);
     return !continues ||
-           (ftruncate(fileno(log->metrics), length_up_to(log->metrics, done)) == 0 &&
+           (ftruncate(fileno(log->metrics), length_up_to(log, done)) == 0 &&
             fseek(log->metrics, 0, SEEK_END) == 0) ||
            file_error(settings->metrics, "write", failure);
+}
+
+bool log_has_validation(const struct log *log, const struct job *job, int64_t step) {
+    int has = log->validation_in_file == step;
+    WITH_DEADLINE(job, "the check of the metrics", MPI_Bcast(&has, 1, MPI_INT, 0, MPI_COMM_WORLD));
+    return has;
 }
 
 void log_close(struct log *log) {
@@ -103,7 +114,7 @@ bool log_validation(struct log *log, int64_t step, const struct validation *resu
                     struct failure *failure) {
     log_line(log, "step %" PRId64 "  validation loss %.4f  top-1 %.2f%%  top-5 %.2f%%", step,
              result->loss, 100 * result->top1, 100 * result->top5);
-    if (!log->metrics)
+    if (!log->metrics || step == log->validation_in_file)
         return true;
     json_t *object = json_pack("{sI}", "step", (json_int_t)step);
     validation_put(object, result);

@@ -17,6 +17,7 @@ struct log {
     const struct train_settings *settings;
     bool prints;
     FILE *metrics;
+    int64_t validation_in_file; /* the last step whose validation an earlier run wrote, or -1 */
     struct progress progress;
     int64_t steps;  /* in this run */
     double seconds; /* that they took */
@@ -27,6 +28,9 @@ struct log {
 bool log_open(struct log *log, const struct job *job, const struct train_settings *settings,
               int64_t done, struct failure *failure);
 void log_close(struct log *log);
+
+/* Collective. Whether an earlier run wrote the validation of `step`, its last, to the metrics. */
+bool log_has_validation(const struct log *log, const struct job *job, int64_t step);
 
 __attribute__((format(printf, 2, 3))) void log_line(struct log *log, const char *format, ...);
 bool log_step(struct log *log, int64_t step, double loss, double seconds, struct failure *failure);

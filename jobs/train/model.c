@@ -5,19 +5,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum {
-    TOP = 5,
-    SUM_PIECE = 1 << 20 /* floats in one message, which bounds the memory that MPI takes */
-};
+enum { TOP = 5 };
 
 struct shape model_shape(const struct model *model, enum parameter parameter) {
     return (struct shape){parameter == WEIGHT ? 2 : 1, {model->settings->classes, model->width}};
-}
-
-struct box model_box(const struct model *model, enum parameter parameter) {
-    struct box box = {model_shape(model, parameter), {model->start}};
-    box.shape.length[0] = model->count;
-    return box;
 }
 
 static bool join_grid(struct model *model) {
@@ -26,13 +17,10 @@ static bool join_grid(struct model *model) {
     model->replica = job->rank / shards;
     model->replicas = job->ranks / shards;
     shardloss_even_shard(model->settings->classes, shard, shards, &model->start, &model->count);
-    MPI_Comm same_replica;
     WITH_DEADLINE(job, "MPI_Comm_split",
-                  (MPI_Comm_split(MPI_COMM_WORLD, model->replica, shard, &same_replica),
+                  (MPI_Comm_split(MPI_COMM_WORLD, model->replica, shard, &model->same_replica),
                    MPI_Comm_split(MPI_COMM_WORLD, shard, model->replica, &model->same_shard)));
-    bool ok = job_context(job, same_replica, &model->context);
-    MPI_Comm_free(&same_replica);
-    return job_agree(job, ok);
+    return job_agree(job, job_context(job, model->same_replica, &model->context));
 }
 
 /* The system would grant too much memory, and kill the process later. */
@@ -62,9 +50,10 @@ bool model_create(struct model *model, struct job *job, const struct train_setti
         return false;
     bool ok = check_size(model);
     for (int parameter = 0; parameter < model->parameters; parameter++) {
-        struct box box = model_box(model, parameter);
+        struct shape shard = model_shape(model, parameter);
+        shard.length[0] = model->count;
         for (int role = 0; ok && role < ROLES; role++)
-            ok = array_create(&model->arrays[parameter][role], job, model->context, &box.shape);
+            ok = array_create(&model->arrays[parameter][role], job, model->context, &shard);
     }
     return job_agree(job, ok);
 }
@@ -74,8 +63,10 @@ void model_destroy(struct model *model) {
         for (int role = 0; role < ROLES; role++)
             array_free(&model->arrays[parameter][role]);
     shardloss_context_destroy(model->context);
-    if (model->replicas)
+    if (model->replicas) {
+        MPI_Comm_free(&model->same_replica);
         MPI_Comm_free(&model->same_shard);
+    }
 }
 
 /* The loss is summed, and `gain` is its upstream gradient. */
@@ -122,16 +113,16 @@ bool model_evaluate(struct model *model, const struct rows *rows, bool accuracy,
 
 static bool sum_over_replicas(struct model *model, enum parameter parameter) {
     struct array *gradient = &model->arrays[parameter][GRADIENT];
-    float *values = array_map(gradient, &model->job->failure);
-    bool ok = job_agree(model->job, values != NULL);
-    int64_t count = shape_elements(&gradient->block.layout.shape);
-    for (int64_t done = 0; ok && done < count; done += SUM_PIECE)
+    bool ok = true;
+    /* A rank that fails still takes part in every sum, as the others wait for it. */
+    for (struct piece piece = {0}; array_next_piece(gradient, &piece);) {
+        ok = ok && array_fetch(gradient, &piece);
         WITH_DEADLINE(model->job, "the sum of the replicas' gradients",
-                      MPI_Allreduce(MPI_IN_PLACE, values + done,
-                                    count - done < SUM_PIECE ? (int)(count - done) : SUM_PIECE,
-                                    MPI_FLOAT, MPI_SUM, model->same_shard));
-    array_unmap(gradient, values);
-    return ok;
+                      MPI_Allreduce(MPI_IN_PLACE, piece.values, (int)piece.count, MPI_FLOAT,
+                                    MPI_SUM, model->same_shard));
+        ok = ok && array_store(gradient, &piece);
+    }
+    return job_agree(model->job, ok);
 }
 
 bool model_gradient(struct model *model, const struct rows *rows, double denominator,

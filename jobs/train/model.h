@@ -9,7 +9,6 @@
 #include "train/settings.h"
 
 enum parameter { WEIGHT, BIAS, PARAMETERS };
-/* A checkpoint holds those before GRADIENT. */
 enum role { VALUE, FIRST_MOMENT, SECOND_MOMENT, GRADIENT, ROLES };
 
 /* It starts as all zeros. */
@@ -17,6 +16,7 @@ struct model {
     struct job *job;
     const struct train_settings *settings;
     int replica, replicas;
+    MPI_Comm same_replica;
     MPI_Comm same_shard; /* a rank from each replica */
     shardloss_context *context;
     int64_t width, start, count;
@@ -42,9 +42,8 @@ bool model_create(struct model *model, struct job *job, const struct train_setti
                   int64_t width, const DLTensor *class_weights);
 void model_destroy(struct model *model);
 
-/* The shape of a parameter over all ranks, and this rank's part of it. */
+/* The shape of a parameter over all ranks. */
 struct shape model_shape(const struct model *model, enum parameter parameter);
-struct box model_box(const struct model *model, enum parameter parameter);
 
 /* Adds these rows to `sums`, with their accuracy if `accuracy`. */
 bool model_evaluate(struct model *model, const struct rows *rows, bool accuracy, struct sums *sums);

@@ -1,29 +1,10 @@
 #include "train/trainer.h"
 
 #include <inttypes.h>
-#include <signal.h>
 #include <stdlib.h>
 
 #include "cli/targets.h"
-
-static volatile sig_atomic_t caught_signal;
-
-static void note_signal(int signal_number) {
-    caught_signal = signal_number;
-}
-
-void trainer_catch_signals(void) {
-    struct sigaction action = {.sa_handler = note_signal, .sa_flags = SA_RESTART};
-    sigaction(SIGTERM, &action, NULL);
-    sigaction(SIGUSR1, &action, NULL);
-}
-
-/* Ranks get a signal at different moments, and some may not get it. */
-static void agree_on_signal(struct trainer *t) {
-    int mine = caught_signal;
-    WITH_DEADLINE(t->job, "the check for signals",
-                  MPI_Allreduce(&mine, &t->stop_signal, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD));
-}
+#include "train/signals.h"
 
 /* Of the first `count` indices: every label, and this replica's features. */
 static bool load_rows(struct trainer *t, const struct dataset *data, int64_t count) {
@@ -93,8 +74,9 @@ static bool take_step(struct trainer *t) {
         return false;
     t->position.step = step;
     t->position.loss = loss;
-    return job_agree(t->job,
-                     log_step(&t->log, step, loss, seconds_now() - started, &t->job->failure));
+    t->metrics_failed = !job_agree(
+        t->job, log_step(&t->log, step, loss, seconds_now() - started, &t->job->failure));
+    return true;
 }
 
 /* An update can ruin the weights while the loss before it was fine. So they are tried once more,
@@ -110,72 +92,86 @@ static bool check_weights(struct trainer *t) {
 }
 
 static bool save_checkpoint(struct trainer *t) {
-    if (!check_weights(t) || !model_save(&t->model, t->checkpoint.path, &t->position, false))
+    if (!check_weights(t) ||
+        !checkpoint_save(&t->checkpoint, &t->model, &t->position, t->origin, false))
         return false;
+    t->saved = t->position.step;
     log_line(&t->log, "step %" PRId64 "  saved %s", t->position.step, t->checkpoint.path);
     return true;
+}
+
+/* Collective. */
+static bool must_stop(struct trainer *t) {
+    t->stop_signal = signals_caught(t->job);
+    return t->stop_signal || t->metrics_failed;
 }
 
 /* A signal cuts it short, with no result. */
 static bool validate(struct trainer *t) {
     const struct dataset *data = &t->held_out;
     struct sums sums = {0};
-    for (int64_t row = 0; row < data->rows && !t->stop_signal; agree_on_signal(t)) {
+    if (data->rows == 0 || t->validated == t->position.step)
+        return true;
+    for (int64_t row = 0; row < data->rows;) {
+        if (must_stop(t))
+            return true;
         int64_t count = 0;
         while (count < t->settings.batch && row < data->rows)
             t->indices[count++] = row++;
         if (!load_rows(t, data, count) || !model_evaluate(&t->model, &t->rows, true, &sums))
             return false;
     }
-    if (data->rows == 0 || t->stop_signal)
-        return true;
     model_total(&t->model, &sums);
     t->validated = t->position.step;
     t->validation =
         (struct validation){mean_of(sums.loss, sums.weight), mean_of(sums.top1, sums.count),
                             mean_of(sums.top5, sums.count)};
-    return job_agree(t->job,
-                     log_validation(&t->log, t->validated, &t->validation, &t->job->failure));
+    t->metrics_failed =
+        !job_agree(t->job, log_validation(&t->log, t->validated, &t->validation, &t->job->failure));
+    return true;
 }
 
-static bool is_due(int64_t step, int64_t every) {
-    return every > 0 && step % every == 0;
+static bool is_due(const struct trainer *t, int64_t every) {
+    return every > 0 && t->position.step > 0 && t->position.step % every == 0;
 }
 
 static bool run_steps(struct trainer *t) {
     const struct train_settings *s = &t->settings;
-    int64_t saved = s->resume ? t->position.step : -1;
-    for (agree_on_signal(t);
-         t->position.step < s->steps && t->log.steps < s->stop_after && !t->stop_signal;
-         agree_on_signal(t)) {
-        if (!take_step(t))
-            return false;
-        int64_t step = t->position.step;
-        if (s->checkpoint && is_due(step, s->checkpoint_every)) {
-            if (!save_checkpoint(t))
-                return false;
-            saved = step;
-        }
-        if (is_due(step, s->validate_every) && !validate(t))
-            return false;
-    }
-    if (s->checkpoint && saved != t->position.step && !save_checkpoint(t))
+    /* The run before may have stopped between a step and the end of its validation. */
+    bool ok = !is_due(t, s->validate_every) ||
+              log_has_validation(&t->log, t->job, t->position.step) || validate(t);
+    while (ok && t->position.step < s->steps && t->log.steps < s->stop_after && !must_stop(t))
+        ok = take_step(t) &&
+             (!s->checkpoint || !is_due(t, s->checkpoint_every) || save_checkpoint(t)) &&
+             (!is_due(t, s->validate_every) || validate(t));
+    return ok;
+}
+
+static bool save_work(struct trainer *t) {
+    const struct train_settings *s = &t->settings;
+    if (s->checkpoint && t->saved != t->position.step && !save_checkpoint(t))
         return false;
-    if (s->save_weights && !((s->checkpoint || check_weights(t)) &&
-                             model_save(&t->model, s->save_weights, NULL, false)))
-        return false;
-    return t->validated == t->position.step || validate(t);
+    /* A run that is stopped as it starts has nothing to put in the place of an older file. */
+    if (!s->save_weights || (t->stop_signal && t->position.step == 0))
+        return true;
+    return (s->checkpoint || check_weights(t)) && weights_save(s->save_weights, &t->model, false);
+}
+
+bool trainer_finished(const struct trainer *t) {
+    return t->position.step >= t->settings.steps &&
+           (t->held_out.rows == 0 || t->validated == t->position.step);
 }
 
 bool trainer_run(struct trainer *t) {
     size_t batch = t->settings.batch;
     t->validated = -1;
+    t->saved = t->settings.resume ? t->position.step : -1;
     t->indices = calloc(batch, sizeof *t->indices);
     t->labels = calloc(batch, sizeof *t->labels);
     t->rows.features = calloc(batch / t->model.replicas + 1, t->training.width * sizeof(float));
     bool ok = job_agree(t->job, (t->indices && t->labels && t->rows.features) ||
                                     FAIL(&t->job->failure, "out of memory for a batch")) &&
-              run_steps(t);
+              run_steps(t) && save_work(t) && validate(t) && !t->metrics_failed;
     free(t->indices);
     free(t->labels);
     free(t->rows.features);

@@ -14,6 +14,7 @@ struct trainer {
     struct block class_weights;
     struct model model;
     struct checkpoint checkpoint;
+    json_t *origin; /* as in origin.h */
     struct log log;
 
     /* The whole batch's row numbers and labels, and this replica's part of it. */
@@ -21,15 +22,17 @@ struct trainer {
     struct rows rows;
 
     struct position position;
+    int64_t saved;     /* the step that the checkpoint is of, or -1 */
     int64_t validated; /* the step that `validation` is of, or -1 */
     struct validation validation;
-    int stop_signal;
+    const char *stop_signal; /* its name */
+    bool metrics_failed;     /* the run saves its work before it reports that */
 };
-
-/* From now on, SIGTERM and SIGUSR1 end the run after the step in progress. */
-void trainer_catch_signals(void);
 
 /* Collective. Trains until the last step, --stop-after or a signal. */
 bool trainer_run(struct trainer *trainer);
+
+/* Whether the last step was taken, and validated if there are held-out rows. */
+bool trainer_finished(const struct trainer *trainer);
 
 #endif

@@ -1,7 +1,9 @@
 """Runs the built program, alone or under mpirun."""
 
+import contextlib
 import json
 import os
+import signal
 import subprocess
 import time
 from pathlib import Path
@@ -49,15 +51,31 @@ def assert_fails(result, *words, status=2):
         assert str(word) in result.stderr
 
 
+def restore_signals():
+    """The tests themselves may run under nohup, or in a script's background."""
+    for number in signal.SIGINT, signal.SIGHUP:
+        signal.signal(number, signal.SIG_DFL)
+
+
+@contextlib.contextmanager
 def start(words, env=None):
-    return subprocess.Popen(
+    """A process that does not outlive a failed test."""
+    with subprocess.Popen(
         list(map(str, words)),
         env={**os.environ, **(env or {})},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
-    )
+        preexec_fn=restore_signals,
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(10)
+            process.kill()
 
 
 def wait_for(condition, process):

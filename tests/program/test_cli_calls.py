@@ -37,12 +37,55 @@ def test_help_and_version_come_once():
         ("loss --top-k 32001", "more than the 32000 classes"),
         ("loss --labels y.npy", "need --logits"),
         ("loss --logits x.npy", "--labels"),
-        ("loss --divergence reverse", "needs --teacher"),
-        ("loss --reduction sum --denominator 2", "needs --reduction mean"),
     ],
 )
 def test_wrong_call(call, words):
     assert_fails(run(*call.split()), words)
+
+
+NO_TARGET = "loss --logits x --entropy"
+TEACHER = "loss --logits x --teacher t"
+FILES = "train --features x --labels y"
+
+
+@pytest.mark.parametrize(
+    ("call", "unused", "words"),
+    [
+        (NO_TARGET, "--reduction sum", "needs a target"),
+        (NO_TARGET, "--denominator 2", "needs a target"),
+        (NO_TARGET, "--z-loss 0.1", "needs a target"),
+        (NO_TARGET, "--label-smoothing 0.1", "needs a target"),
+        (NO_TARGET, "--class-weights w", "needs a target"),
+        (NO_TARGET, "--row-weights w", "needs a target"),
+        (NO_TARGET, "--save-grad g", "needs a target"),
+        (NO_TARGET, "--save-loss l", "needs a target"),
+        (NO_TARGET, "--save-z-loss l", "needs a target"),
+        (TEACHER, "--ignore-index 0", "needs --labels"),
+        (TEACHER, "--multi-label", "needs --labels"),
+        (TEACHER, "--accuracy", "needs --labels"),
+        (TEACHER, "--save-log-probs l", "needs --labels"),
+        (TEACHER, "--top-k 3", "needs --labels, --save-top-k"),
+        (TEACHER, "--soft-targets q", "does not go with --teacher"),
+        (TEACHER, "--label-smoothing 0.1", "does not go with --teacher"),
+        (TEACHER, "--class-weights w", "does not go with --teacher"),
+        (f"{TEACHER} --labels y", "--label-weights w", "goes with neither --soft-targets"),
+        ("loss --multi-label", "--save-log-probs l", "goes with neither --multi-label"),
+        ("loss", "--divergence forward", "needs --teacher"),
+        ("loss", "--save-top-k k", "needs --top-k"),
+        ("loss", "--save-top-k-log-probs k", "needs --top-k"),
+        ("loss --reduction sum", "--denominator 2", "needs --reduction mean"),
+        ("train", "--resume", "needs --checkpoint"),
+        ("train", "--checkpoint-every 1000", "needs --checkpoint"),
+        ("train --json", "--log-every 5", "does not go with --json"),
+        ("train --no-shuffle", "--seed 0", "has nothing to choose"),
+        ("train --no-bias", "--initial-bias b", "does not go with --no-bias"),
+        ("train --validation-labels y", "--validation-features x", "needs --features"),
+        (FILES, "--width 8", "is for the built-in problem"),
+        (FILES, "--validate-every 5", "needs --validation-features"),
+    ],
+)
+def test_an_option_that_would_have_no_effect_is_refused(call, unused, words):
+    assert_fails(run(*call.split(), *unused.split()), f"{unused.split()[0]} {words}")
 
 
 def test_wrong_timeout():

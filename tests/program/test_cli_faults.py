@@ -63,9 +63,9 @@ def test_a_stopped_rank_gives_a_timeout(rank):
     # Builds the kernels, which could itself outlast so short a deadline.
     run_json(*CALL[:-1], "--save-grad=warm.npy", ranks=2)
     os.remove("warm.npy")
-    process = start(command(*CALL, ranks=2), {"SHARDLOSS_TIMEOUT": "3"})
-    os.kill(when_writing(process, rank), signal.SIGSTOP)
-    output, errors = process.communicate(timeout=LIMIT)
+    with start(command(*CALL, ranks=2), {"SHARDLOSS_TIMEOUT": "3"}) as process:
+        os.kill(when_writing(process, rank), signal.SIGSTOP)
+        output, errors = process.communicate(timeout=LIMIT)
     assert (process.returncode, output) == (1, "")
     assert f"shardloss: rank {1 - rank}: " in errors
     assert "timeout" in errors or "timed out" in errors
@@ -74,10 +74,10 @@ def test_a_stopped_rank_gives_a_timeout(rank):
 @pytest.mark.usefixtures("long_job")
 @pytest.mark.parametrize("victims", [[0], [1], [0, 1]])
 def test_a_killed_rank_leaves_no_partial_output(victims):
-    process = start(command(*CALL, ranks=2))
-    for pid in [when_writing(process, rank) for rank in victims]:
-        os.kill(pid, signal.SIGKILL)
-    assert process.communicate(timeout=LIMIT)[0] == ""
+    with start(command(*CALL, ranks=2)) as process:
+        for pid in [when_writing(process, rank) for rank in victims]:
+            os.kill(pid, signal.SIGKILL)
+        assert process.communicate(timeout=LIMIT)[0] == ""
     assert process.returncode != 0
 
 
@@ -85,11 +85,11 @@ def test_a_killed_rank_leaves_no_partial_output(victims):
 def test_across_hosts_the_survivor_removes_the_partial_output():
     words = two_hosts(*CALL)
     words[words.index("odls_base_sigkill_timeout") + 1] = 1
-    process = start(words)
-    pid = when_writing(process, 0)
-    assert any(name.startswith(".shardloss-partial-") for name in listing())
-    os.kill(pid, signal.SIGKILL)
-    process.communicate(timeout=LIMIT)
+    with start(words) as process:
+        pid = when_writing(process, 0)
+        assert any(name.startswith(".shardloss-partial-") for name in listing())
+        os.kill(pid, signal.SIGKILL)
+        process.communicate(timeout=LIMIT)
     assert process.returncode != 0
 
 
@@ -112,10 +112,10 @@ def test_a_rank_that_alone_cannot_open_its_file_is_named(tmp_path_factory):
 
 @pytest.mark.usefixtures("long_job")
 def test_a_rank_whose_part_is_cut_off_in_mid_run_is_named():
-    process = start(command(*CALL, ranks=2))
-    when_writing(process, 1)
-    os.truncate("x.npy", os.path.getsize("x.npy") - 4)
-    errors = process.communicate(timeout=LIMIT)[1]
+    with start(command(*CALL, ranks=2)) as process:
+        when_writing(process, 1)
+        os.truncate("x.npy", os.path.getsize("x.npy") - 4)
+        errors = process.communicate(timeout=LIMIT)[1]
     assert (process.returncode, errors) == (2, "shardloss: rank 1: x.npy: the file is cut short\n")
 
 

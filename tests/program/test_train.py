@@ -1,6 +1,7 @@
 """shardloss train: its curve, its results and what it prints."""
 
 import contextlib
+import math
 import os
 import pty
 import subprocess
@@ -12,9 +13,31 @@ import safetensors.torch
 import torch
 import torch.nn.functional as F
 from program_harness import assert_fails, command, listing, run, run_json
-from train_harness import CLASSES, DATA, ROWS, WIDTH, curve, metrics, save_problem, train_in_float64
+from train_harness import CLASSES, DATA, ROWS, WIDTH, curve, metrics, save_problem
 
 SHORT = (*DATA, "--steps", 12, "--batch", 37, "--lr", 0.05)
+
+
+def problem_in_torch(*arguments, **options):
+    return map(torch.from_numpy, save_problem(*arguments, **options))
+
+
+def train_in_float64(features, labels, steps, batch, warmup, lr, loss=F.cross_entropy):
+    """In the file's order, with a cosine decay. Returns the layer and the losses."""
+    layer = torch.nn.Linear(WIDTH, CLASSES, dtype=torch.float64)
+    for parameter in layer.parameters():
+        torch.nn.init.zeros_(parameter)
+    optimizer, losses = torch.optim.AdamW(layer.parameters()), []
+    for step in range(steps):
+        decay = (1 + math.cos(math.pi * (step - warmup) / (steps - warmup))) / 2
+        optimizer.param_groups[0]["lr"] = lr * ((step + 1) / warmup if step < warmup else decay)
+        rows = torch.arange(step * batch, (step + 1) * batch) % len(labels)
+        value = loss(layer(features[rows].double()), labels[rows])
+        optimizer.zero_grad()
+        value.backward()
+        optimizer.step()
+        losses.append(value.item())
+    return layer, losses
 
 
 def close_to(losses):
@@ -22,8 +45,8 @@ def close_to(losses):
 
 
 def test_follows_pytorch_and_loads_into_it():
-    features, labels = save_problem()
-    held_out, truth = save_problem(90, "v", seed=1)
+    features, labels = problem_in_torch()
+    held_out, truth = problem_in_torch(90, "v", seed=1)
     result = run_json(
         *("train", *SHORT, "--no-shuffle", "--warmup", 3, "--metrics", "metrics.jsonl"),
         *("--validation-features", "vx.npy", "--validation-labels", "vy.npy"),
@@ -48,7 +71,7 @@ def test_follows_pytorch_and_loads_into_it():
 
 
 def test_loss_options_on_a_grid():
-    features, labels = save_problem()
+    features, labels = problem_in_torch()
     weights = torch.linspace(0.5, 2, CLASSES, dtype=torch.float64)
     np.save("w.npy", weights.numpy())
 
@@ -104,7 +127,7 @@ def test_an_epoch_has_each_row_once():
 
 
 def test_features_of_any_type_and_layout():
-    features, labels = save_problem()
+    features, labels = problem_in_torch()
     features = features.bfloat16()
     np.save("x.npy", features.float().numpy())
     plain = curve(*SHORT)

@@ -1,16 +1,16 @@
-"""A small training problem in files, and its training in float64."""
+"""A small training problem in files, and what its runs leave."""
 
 import json
-import math
 from pathlib import Path
 
 import numpy as np
-import torch
-import torch.nn.functional as F
-from program_harness import run_json
+import safetensors
+from program_harness import run_json, wait_for
 
 ROWS, WIDTH, CLASSES = 200, 12, 131
 DATA = ("--features", "x.npy", "--labels", "y.npy")
+HELD_OUT = ("--validation-features", "vx.npy", "--validation-labels", "vy.npy")
+ENDLESS = ("--steps", 10**9, "--decay", "none", "--warmup", 0)
 CHECKPOINT = Path("run/checkpoint.safetensors")
 
 
@@ -23,7 +23,7 @@ def save_problem(rows=ROWS, prefix="", seed=0):
     labels[3::10] = -100
     np.save(f"{prefix}x.npy", features)
     np.save(f"{prefix}y.npy", labels)
-    return torch.from_numpy(features), torch.from_numpy(labels)
+    return features, labels
 
 
 def metrics(key="loss", path="metrics.jsonl"):
@@ -36,19 +36,15 @@ def curve(*arguments, **options):
     return metrics()
 
 
-def train_in_float64(features, labels, steps, batch, warmup, lr, loss=F.cross_entropy):
-    """In the file's order, with a cosine decay. Returns the layer and the losses."""
-    layer = torch.nn.Linear(WIDTH, CLASSES, dtype=torch.float64)
-    for parameter in layer.parameters():
-        torch.nn.init.zeros_(parameter)
-    optimizer, losses = torch.optim.AdamW(layer.parameters()), []
-    for step in range(steps):
-        decay = (1 + math.cos(math.pi * (step - warmup) / (steps - warmup))) / 2
-        optimizer.param_groups[0]["lr"] = lr * ((step + 1) / warmup if step < warmup else decay)
-        rows = torch.arange(step * batch, (step + 1) * batch) % len(labels)
-        value = loss(layer(features[rows].double()), labels[rows])
-        optimizer.zero_grad()
-        value.backward()
-        optimizer.step()
-        losses.append(value.item())
-    return layer, losses
+def saved_metadata():
+    with safetensors.safe_open(CHECKPOINT, "numpy") as file:
+        return file.metadata()
+
+
+def saved_step():
+    return int(saved_metadata()["step"])
+
+
+def wait_for_step(process):
+    path = Path("metrics.jsonl")
+    wait_for(lambda: path.exists() and path.stat().st_size, process)

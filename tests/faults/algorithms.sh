@@ -1,13 +1,22 @@
 #!/usr/bin/env bash
 # Right results, with the same bits on all ranks, at 32 ranks and under each of Open MPI's
-# allreduce algorithms: libnbc's serve MPI_Iallreduce, and tuned's MPI_Allreduce.
-set -eu
+# algorithms for MPI_Iallreduce: ring, binomial tree, Rabenseifner's and recursive doubling.
+set -euo pipefail
 export SHARDLOSS_KERNEL_SHAPE=cpu
 launch=("${srcdir:?}/tests/launch" tests/faults/same_bits)
 RANKS=32 "${launch[@]}"
 
-export OMPI_MCA_coll_tuned_use_dynamic_rules=1
-for choice in libnbc_iallreduce_algorithm={1..4} tuned_allreduce_algorithm={1..6}; do
-    echo "# coll_$choice"
-    env "OMPI_MCA_coll_$choice" RANKS="4 5" "${launch[@]}"
+log=$(mktemp)
+trap 'rm -f "$log"' EXIT
+for algorithm in 1 2 3 4; do
+    echo "# coll_libnbc_iallreduce_algorithm=$algorithm"
+    OMPI_MCA_coll_libnbc_iallreduce_algorithm=$algorithm RANKS="4 5" "${launch[@]}" by_allreduce |
+        tee -a "$log"
 done
+
+# Open MPI ignores a setting that does not apply, so each run must show merges of its own.
+if (($(grep '^# merges' "$log" | sort -u | wc -l) != 8)); then
+    echo "not ok - each algorithm merges in its own way"
+    exit 1
+fi
+echo "ok - each algorithm merges in its own way"

@@ -1,4 +1,4 @@
-/* The words in which OpenCL C and CUDA C++ differ. A kernel that keeps to these, and to scalar C,
+/* The words in which OpenCL C, C and CUDA C++ differ. A kernel that keeps to these, and to scalar C,
  * builds as both. Every program starts with this file.
  *
  * No product and sum are fused, except by multiply_add, so that one formula gives the same bits in
@@ -38,6 +38,48 @@ INLINE ushort f16_bits(float value) {
     ushort bits;
     vstore_half_rte(value, 0, (half *)&bits);
     return bits;
+}
+
+#elif !defined(__cplusplus) /* the host, which compiles some of the kernels' functions as C */
+
+#include <float.h>
+#include <math.h>
+#include <stddef.h>
+
+typedef unsigned char uchar;
+typedef unsigned short ushort;
+typedef unsigned int uint;
+typedef unsigned long ulong;
+
+#define INLINE static inline __attribute__((always_inline))
+#define GLOBAL
+
+typedef union {
+    uint bits;
+    float value;
+} float_bits;
+
+#define as_float(word) ((float_bits){.bits = (word)}.value)
+#define as_uint(number) ((float_bits){.value = (number)}.bits)
+
+/* These two have no branches, so that loops over them vectorise. */
+INLINE float f16_value(ushort bits) {
+    uint exponent = bits & 0x7c00;
+    uint normal = ((uint)(bits & 0x7fff) << 13) + (exponent == 0x7c00 ? 0x70000000 : 0x38000000);
+    uint subnormal = as_uint((float)(bits & 0x3ff) * 0x1p-24F);
+    return as_float((exponent ? normal : subnormal) | (uint)(bits & 0x8000) << 16);
+}
+
+INLINE ushort f16_bits(float value) {
+    uint bits = as_uint(value), size = bits & 0x7fffffff;
+    /* Beside 0.5, an f32 has the spacing of f16's subnormal numbers. */
+    uint subnormal = as_uint(as_float(size) + 0.5F) - as_uint(0.5F);
+    uint normal = (size - 0x38000000 + 0xfff + (size >> 13 & 1)) >> 13;
+    uint rounded = size > 0x7f800000    ? 0x7e00
+                   : size >= 0x47800000 ? 0x7c00
+                   : size < 0x38800000  ? subnormal
+                                        : normal;
+    return (ushort)((bits >> 16 & 0x8000) | rounded);
 }
 
 #else

@@ -25,4 +25,5 @@ include src/context/local.mk
 include src/data/local.mk
 include src/device/local.mk
 include src/loss/local.mk
+include src/start/local.mk
 include src/training/local.mk

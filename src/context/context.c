@@ -71,23 +71,21 @@ static void read_config(shardloss_config *config, const shardloss_config *given,
         sl_set_error(error, SHARDLOSS_INVALID_ARGUMENT, "threads and latency must not be negative");
 }
 
-static void open_context(shardloss_context *context, const shardloss_config *given) {
+bool sl_context_open(shardloss_context *context, const shardloss_config *given) {
     shardloss_config config = SHARDLOSS_CONFIG_INIT;
     sl_error *error = &context->error;
     read_config(&config, given, error);
-    if (sl_group_open(&context->group, &config, error) && sl_find_placement(context)) {
-        sl_device_open(&context->device, &config, &context->placement, error);
-        sl_scratch_reserve(&context->workspace.per_rank, (size_t)context->group.ranks * 16, error);
-        sl_agree_on_error(context);
-    }
-    if (error->status != SHARDLOSS_OK)
-        context->failed = true;
+    if (!sl_group_open(&context->group, &config, error) || !sl_find_placement(context))
+        return false;
+    sl_device_open(&context->device, &config, &context->placement, error);
+    sl_scratch_reserve(&context->workspace.per_rank, (size_t)context->group.ranks * 16, error);
+    return true;
 }
 
-static void close_context(shardloss_context *context) {
+void sl_context_close(shardloss_context *context) {
     if (!context->failed &&
         (context->kept[SL_KEPT_LOSS].data || context->kept[SL_KEPT_TRAINING].data))
-        sl_device_finish(&context->device, &(sl_error){0});
+        sl_device_drain(&context->device);
     for (struct sl_kept *kept = context->kept; kept < context->kept + SL_KEEPERS; kept++) {
         if (kept->data)
             kept->close(context, kept->data);
@@ -98,26 +96,9 @@ static void close_context(shardloss_context *context) {
     sl_group_close(&context->group);
 }
 
-shardloss_status shardloss_context_create(const shardloss_config *config,
-                                          shardloss_context **context) {
-    if (!context)
-        return SHARDLOSS_INVALID_ARGUMENT;
-    *context = calloc(1, sizeof **context);
-    if (*context) {
-        open_context(*context, config);
-        return (*context)->error.status;
-    }
-    /* The other ranks must still hear of it. */
-    shardloss_context spare = {
-        .error = {SHARDLOSS_OUT_OF_MEMORY, "cannot allocate memory for a context"}};
-    open_context(&spare, config);
-    close_context(&spare);
-    return SHARDLOSS_OUT_OF_MEMORY;
-}
-
 void shardloss_context_destroy(shardloss_context *context) {
     if (context)
-        close_context(context);
+        sl_context_close(context);
     free(context);
 }
 

@@ -24,6 +24,11 @@ struct shardloss_context {
     double scan_seconds, combine_seconds, emit_seconds;
 };
 
+/* Collective. Joins the ranks, and opens the device, in a context of zeros. True if the ranks are
+ * joined: they have then yet to agree on the context's error. Close it in either case. */
+bool sl_context_open(shardloss_context *context, const shardloss_config *config);
+void sl_context_close(shardloss_context *context);
+
 /* A public call on any other context returns SHARDLOSS_INVALID_ARGUMENT at once. */
 static inline bool sl_usable(const shardloss_context *context) {
     return context && !context->failed;

@@ -59,11 +59,8 @@ static bool choose_on_host(sl_routing *r) {
 
 static bool start_table(sl_routing *r) {
     shardloss_event *event = r->task.event;
-    /* The event is idle, so there is no need to wait for the queue as a growing buffer does. */
-    if (event->table.bytes < table_bytes(r, r->rows))
-        sl_buffer_free(&event->table);
-    if (!sl_buffer_reserve(r->task.device, &event->table, table_bytes(r, r->rows), true,
-                           r->task.error))
+    if (!sl_buffer_reserve_idle(r->task.device, &event->table, table_bytes(r, r->rows), true,
+                                r->task.error))
         return false;
     *table_of(event) = (table_start){.bad_row = NO_BAD_ROW, .heads = r->count};
     return r->index.memory || choose_on_host(r);

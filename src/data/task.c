@@ -18,7 +18,8 @@ bool sl_task_begin_launches(sl_task *task, shardloss_context *context, sl_error 
 }
 
 bool sl_task_begin(sl_task *task, shardloss_context *context, bool waits, sl_error *error) {
-    if (!sl_task_begin_launches(task, context, error))
+    if (!sl_task_begin_launches(task, context, error) ||
+        (waits && !sl_device_may_wait(task->device, error)))
         return false;
     task->waits = waits;
     task->event = sl_event_take(task->device, &task->mover->events, error);
@@ -42,7 +43,8 @@ shardloss_status sl_task_end(sl_task *task, shardloss_event **event) {
     bool failed = error->status != SHARDLOSS_OK;
     if (failed)
         task->event->error = *error;
-    if ((failed || task->waits) && shardloss_event_wait(task->event) != SHARDLOSS_OK)
+    bool waits = task->waits || (failed && sl_device_may_wait(task->device, &(sl_error){0}));
+    if (waits && shardloss_event_wait(task->event) != SHARDLOSS_OK)
         *error = task->event->error;
     if (!event)
         shardloss_event_release(task->event);

@@ -4,7 +4,10 @@
 
 #include "src/device/transfer.h"
 
-enum { SL_MOST_BUFFERS = 40 }; /* of one kernel */
+enum {
+    SL_MOST_BUFFERS = 40, /* of one kernel */
+    SL_ANY_GPU = -1       /* in place of the config's ordinal: the one for this rank */
+};
 
 struct sl_kernel {
     sl_kernel *next;
@@ -38,12 +41,14 @@ typedef struct sl_backend {
                  sl_error *error);
     void (*close)(sl_device *device);
     bool (*set_queue)(sl_device *device, void *queue, sl_error *error);
+    bool (*may_wait)(const sl_device *device, sl_error *error); /* NULL: always */
     bool (*finish)(sl_device *device, sl_error *error);
+    bool (*drain)(sl_device *device, sl_error *error);
 
     /* Sets the memory, offset, root and address of a tensor that is not empty. */
     bool (*locate)(const sl_device *device, const DLTensor *given, sl_tensor *tensor,
                    sl_error *error);
-    /* Gives the buffer new memory, and lets go of what it had. */
+    /* Gives the buffer new memory and its size, and lets go of what it had. */
     bool (*allocate)(sl_device *device, sl_buffer *buffer, size_t bytes, bool mirrored,
                      sl_error *error);
     void (*release)(sl_buffer *buffer);
@@ -74,9 +79,12 @@ typedef struct sl_backend {
     bool direct_transfers_wait;
 } sl_backend;
 
-extern const sl_backend sl_opencl_backend;
+extern const sl_backend sl_opencl_backend, sl_cuda_backend;
 
 void sl_kernels_free(sl_device *device);
+
+/* Sets the error of a build that failed. `log` may be NULL. */
+void sl_report_build(const char *kernel, const char *cause, const char *log, sl_error *error);
 
 /* The run of a layout that is packed on both sides. */
 sl_run sl_run_of(const sl_layout *layout);

@@ -45,24 +45,45 @@ static bool choose_constants(sl_device *device, sl_error *error) {
            tune(list, "UNROLL=", 16, &device->unroll, error);
 }
 
-static const sl_backend *choose_backend(const shardloss_config *config, sl_error *error) {
-    DLDeviceType type = config->device.device_type;
-    if (!type || type == kDLCPU || type == kDLOpenCL)
-        return &sl_opencl_backend;
-    sl_set_error(error, SHARDLOSS_INVALID_ARGUMENT,
-                 "the config's device has DLPack type %d, which is neither CUDA nor OpenCL",
-                 (int)type);
-    return NULL;
+/* Reads SHARDLOSS_DEVICE=cuda or cuda:N into a config that names no device. */
+static bool read_cuda_variable(shardloss_config *config, sl_error *error) {
+    const char *wanted = getenv("SHARDLOSS_DEVICE");
+    if (config->queue || config->device.device_type || !wanted)
+        return true;
+    if (strcmp(wanted, "cuda") == 0)
+        config->device = (DLDevice){kDLCUDA, SL_ANY_GPU};
+    if (strncmp(wanted, "cuda:", strlen("cuda:")) != 0)
+        return true;
+    char *end = NULL;
+    long ordinal = strtol(wanted + strlen("cuda:"), &end, 10);
+    config->device = (DLDevice){kDLCUDA, (int)ordinal};
+    return (!*end && end[-1] != ':' && ordinal >= 0 && ordinal <= INT32_MAX) ||
+           sl_invalid(error, "SHARDLOSS_DEVICE=%s needs a GPU's number after the colon", wanted);
 }
 
-bool sl_device_open(sl_device *device, const shardloss_config *config,
-                    const sl_placement *placement, sl_error *error) {
-    const sl_backend *calls = choose_backend(config, error);
-    *device = (sl_device){.driver.calls = calls};
-    if (!calls || !calls->open(device, config, placement, error))
+static bool check_named_device(DLDevice named, sl_error *error) {
+    DLDeviceType type = named.device_type;
+    return !type || type == kDLCPU || type == kDLOpenCL ||
+           (type == kDLCUDA && named.device_id >= 0) ||
+           sl_invalid(error, "the config's device {%d, %d} is neither OpenCL nor a CUDA GPU",
+                      (int)type, named.device_id);
+}
+
+bool sl_device_open(sl_device *device, const shardloss_config *given, const sl_placement *placement,
+                    sl_error *error) {
+    shardloss_config config = *given;
+    if (!check_named_device(config.device, error) || !read_cuda_variable(&config, error))
         return false;
-    device->timeout = config->timeout;
-    return choose_shape(device, config->kernel_shape, error) && choose_constants(device, error);
+    bool is_cuda = config.device.device_type == kDLCUDA;
+    *device = (sl_device){.driver.calls = is_cuda ? &sl_cuda_backend : &sl_opencl_backend};
+    if (!device->driver.calls->open(device, &config, placement, error))
+        return false;
+    device->timeout = config.timeout;
+    if (!choose_shape(device, config.kernel_shape, error))
+        return false;
+    if (is_cuda && !device->gpu_shape)
+        return sl_invalid(error, "CUDA runs only the gpu kernel shape");
+    return choose_constants(device, error);
 }
 
 void sl_device_limit_threads(sl_device *device, int threads) {
@@ -84,4 +105,12 @@ bool sl_device_set_queue(sl_device *device, void *queue, sl_error *error) {
 
 bool sl_device_finish(sl_device *device, sl_error *error) {
     return device->driver.calls->finish(device, error);
+}
+
+void sl_device_drain(sl_device *device) {
+    device->driver.calls->drain(device, &(sl_error){0});
+}
+
+bool sl_device_may_wait(const sl_device *device, sl_error *error) {
+    return !device->driver.calls->may_wait || device->driver.calls->may_wait(device, error);
 }

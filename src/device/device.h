@@ -19,6 +19,8 @@ typedef struct sl_device {
     sl_driver driver;
     void *state; /* the back end's own */
     sl_queue queue;
+    /* For work that must not wait for that one, which the caller may be holding back. */
+    sl_queue side_queue;
     DLDevice tensor_device; /* what a DLTensor in its memory says */
     char name[256];
     char platform[128];
@@ -57,6 +59,12 @@ bool sl_device_set_queue(sl_device *device, void *queue, sl_error *error);
 
 /* Waits for everything in the queue. */
 bool sl_device_finish(sl_device *device, sl_error *error);
+
+/* The same for all the queues that it has had, before it is closed. */
+void sl_device_drain(sl_device *device);
+
+/* False, with an error, while a CUDA graph is capturing the queue. */
+bool sl_device_may_wait(const sl_device *device, sl_error *error);
 
 /* Checks a caller's tensor, and finds its memory. A NULL `given` leaves a tensor with no name. */
 bool sl_tensor_read(const sl_device *device, const DLTensor *given, const char *name,
@@ -105,6 +113,10 @@ typedef struct sl_buffer {
  * then waits for the queue. */
 bool sl_buffer_reserve(sl_device *device, sl_buffer *buffer, size_t bytes, bool mirrored,
                        sl_error *error);
+
+/* The same with no wait, for a buffer that no queued work uses. */
+bool sl_buffer_reserve_idle(sl_device *device, sl_buffer *buffer, size_t bytes, bool mirrored,
+                            sl_error *error);
 
 /* Queued work must have done with a mirrored buffer. */
 void sl_buffer_free(sl_buffer *buffer);

@@ -18,11 +18,11 @@ shardloss_status shardloss_event_wait(shardloss_event *event) {
 }
 
 static void forget_ends(shardloss_event *event) {
-    if (event->end)
-        event->driver.calls->release_fence(event->driver, event->end);
+    if (event->end.fence)
+        event->driver.calls->release_fence(event->driver, event->end.fence);
     if (event->host_end)
         event->driver.calls->release_fence(event->driver, event->host_end);
-    event->end = event->host_end = NULL;
+    event->end.fence = event->host_end = NULL;
 }
 
 const char *shardloss_event_message(const shardloss_event *event) {
@@ -48,7 +48,7 @@ static shardloss_event *find_idle(sl_events *events) {
         shardloss_event *event = events->first;
         events->first = event->next;
         append(events, event);
-        if (event->owners == 1 && shardloss_event_done(event))
+        if (event->owners == 1 && !event->end.is_in_graph && shardloss_event_done(event))
             return event;
     }
     return NULL;

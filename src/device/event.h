@@ -12,8 +12,8 @@ struct shardloss_event {
     shardloss_event *next;
     atomic_int owners; /* its context, and the caller until it releases the event */
     sl_driver driver;
-    sl_fence end,
-        host_end;         /* of the work in the queue, and of that on the host; each may be NULL */
+    sl_mark end;          /* of the work in the queue. One that is in a graph is never reused. */
+    sl_fence host_end;    /* of the work on the host, or NULL */
     atomic_int host_code; /* the driver's code for what went wrong in the host's work */
     sl_error error;
     /* Mirrored memory that is this call's own until it ends, and is then reused. */

@@ -51,6 +51,13 @@ static void dump_source(const char *folder, const char *kernel, sl_source source
     }
 }
 
+void sl_report_build(const char *kernel, const char *cause, const char *log, sl_error *error) {
+    if (log && getenv("SHARDLOSS_DEBUG"))
+        (void)fputs(log, stderr);
+    sl_set_error(error, SHARDLOSS_DEVICE_ERROR, "building the kernel %s failed (%s): %s", kernel,
+                 cause, log ? log : "");
+}
+
 static bool build(sl_device *device, sl_kernel *kernel, sl_error *error) {
     sl_source source;
     char *memory = join_source(device, kernel, &source);

@@ -6,6 +6,15 @@ libshardloss_la_SOURCES += \
     src/device/layout.c src/device/layout.h \
     src/device/memory.c \
     src/device/transfer.c src/device/transfer.h \
+    src/device/cuda/backend.c \
+    src/device/cuda/cache.c src/device/cuda/cache.h \
+    src/device/cuda/compiler.c src/device/cuda/compiler.h \
+    src/device/cuda/cuda.c src/device/cuda/cuda.h \
+    src/device/cuda/declarations.h \
+    src/device/cuda/kernel.c \
+    src/device/cuda/memory.c \
+    src/device/cuda/state.h \
+    src/device/cuda/transfer.c \
     src/device/opencl/backend.c \
     src/device/opencl/kernel.c \
     src/device/opencl/open.c \

@@ -37,14 +37,18 @@ bool sl_tensor_read(const sl_device *device, const DLTensor *given, const char *
 
 bool sl_buffer_reserve(sl_device *device, sl_buffer *buffer, size_t bytes, bool mirrored,
                        sl_error *error) {
+    bool frees_mirror = buffer->memory && buffer->host.data && bytes > buffer->bytes;
+    return (!frees_mirror || sl_device_finish(device, error)) &&
+           sl_buffer_reserve_idle(device, buffer, bytes, mirrored, error);
+}
+
+bool sl_buffer_reserve_idle(sl_device *device, sl_buffer *buffer, size_t bytes, bool mirrored,
+                            sl_error *error) {
     if (buffer->memory && bytes <= buffer->bytes)
         return true;
-    if (buffer->memory && buffer->host.data && !sl_device_finish(device, error))
-        return false;
     bytes = bytes ? bytes : 1; /* no driver has empty buffers */
     if (!device->driver.calls->allocate(device, buffer, bytes, mirrored, error))
         return false;
-    buffer->bytes = bytes;
     buffer->is_on_host = mirrored && device->shares_host_memory;
     buffer->driver = device->driver;
     return true;
@@ -59,7 +63,7 @@ void sl_buffer_free(sl_buffer *buffer) {
 
 static bool mirror(sl_device *device, sl_buffer *buffer, size_t offset, size_t bytes,
                    sl_direction direction, sl_error *error) {
-    if (buffer->is_on_host || bytes == 0)
+    if (device->shares_host_memory || bytes == 0)
         return true;
     sl_run run = {
         {buffer->memory, (int64_t)offset}, (char *)buffer->host.data + offset, bytes, direction};

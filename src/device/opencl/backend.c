@@ -54,6 +54,7 @@ void sl_memory_release(sl_memory memory) {
 static bool allocate(sl_device *device, sl_buffer *buffer, size_t bytes, bool mirrored,
                      sl_error *error) {
     sl_buffer_free(buffer);
+    buffer->bytes = bytes;
     return (!mirrored || sl_scratch_reserve(&buffer->host, bytes, error)) &&
            create(device, device->shares_host_memory ? buffer->host.data : NULL, bytes,
                   &buffer->memory, error);
@@ -104,8 +105,9 @@ static bool read_after(sl_device *device, const sl_mark *mark, sl_run run, sl_er
     if (!sl_opencl_ok(sl_await((cl_event)mark->fence), "the queued work", error))
         return false;
     if (run.place.memory)
-        return sl_opencl_ok(sl_enqueue_run(sl_opencl_of(device)->side_queue, run, true, NULL, NULL),
-                            "copying from the device", error);
+        return sl_opencl_ok(
+            sl_enqueue_run((cl_command_queue)device->side_queue, run, true, NULL, NULL),
+            "copying from the device", error);
     memcpy(run.host, sl_place_address(run.place), run.bytes);
     return true;
 }
@@ -117,16 +119,16 @@ static bool end_event(sl_device *device, shardloss_event *event, sl_error *error
     if (event->host_end)
         release_fence(device->driver, event->host_end);
     event->host_end = (sl_fence)host_end;
-    return set_fence(device, &event->end, error);
+    return set_fence(device, &event->end.fence, error);
 }
 
 static bool event_is_done(shardloss_event *event) {
-    return sl_status_of((cl_event)event->end) <= CL_COMPLETE &&
+    return sl_status_of((cl_event)event->end.fence) <= CL_COMPLETE &&
            sl_status_of((cl_event)event->host_end) <= CL_COMPLETE;
 }
 
 static bool await_event(shardloss_event *event, sl_error *error) {
-    cl_int code = sl_await((cl_event)event->end);
+    cl_int code = sl_await((cl_event)event->end.fence);
     sl_await((cl_event)event->host_end);
     return sl_opencl_ok(code ? code : event->host_code, "the queued work", error);
 }
@@ -136,6 +138,7 @@ const sl_backend sl_opencl_backend = {
     .close = sl_opencl_close,
     .set_queue = sl_opencl_set_queue,
     .finish = finish,
+    .drain = finish,
     .locate = locate,
     .allocate = allocate,
     .release = release,

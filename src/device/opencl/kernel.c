@@ -40,7 +40,7 @@ bool sl_opencl_launch(sl_device *device, sl_kernel *kernel, const void *job,
 /* PoCL generates code at a kernel's first launch, which must happen under the build's lock. */
 static bool warm_up(const sl_device *device, sl_kernel *kernel, sl_error *error) {
     static const char no_job[MOST_JOB_BYTES];
-    cl_command_queue queue = sl_opencl_of(device)->side_queue;
+    cl_command_queue queue = (cl_command_queue)device->side_queue;
     cl_int code = enqueue(device, queue, kernel, no_job, NULL, 1);
     return sl_opencl_ok(code ? code : sl_cl.clFinish(queue), "launching a kernel", error);
 }
@@ -51,11 +51,9 @@ static bool build_failed(cl_device_id id, const sl_kernel *kernel, cl_int code, 
     char *log = calloc(bytes + 1, 1);
     if (log)
         sl_cl.clGetProgramBuildInfo(kernel->module, id, CL_PROGRAM_BUILD_LOG, bytes, log, NULL);
-    if (log && getenv("SHARDLOSS_DEBUG"))
-        (void)fputs(log, stderr);
-    sl_set_error(error, SHARDLOSS_DEVICE_ERROR,
-                 "building the kernel %s failed (OpenCL error %d): %s", kernel->program->kernel,
-                 code, log ? log : "");
+    char cause[32];
+    (void)snprintf(cause, sizeof cause, "OpenCL error %d", code);
+    sl_report_build(kernel->program->kernel, cause, log, error);
     free(log);
     return false;
 }

@@ -159,15 +159,16 @@ bool sl_opencl_open(sl_device *device, const shardloss_config *config,
     /* OpenCL promises nothing of host memory that is not mapped; PoCL's CPU devices do. */
     device->shares_host_memory = device->is_pocl && !config->separate_memory;
     cl_int code = CL_SUCCESS;
-    state->side_queue = sl_cl.clCreateCommandQueue(device->driver.context, state->id, 0, &code);
+    device->side_queue =
+        (sl_queue)sl_cl.clCreateCommandQueue(device->driver.context, state->id, 0, &code);
     return sl_opencl_ok(code, "opening the device", error);
 }
 
 void sl_opencl_close(sl_device *device) {
     sl_opencl *state = sl_opencl_of(device);
-    if (state && state->side_queue) {
+    if (device->side_queue) {
         sl_opencl_close_staging(device);
-        sl_cl.clReleaseCommandQueue(state->side_queue);
+        sl_cl.clReleaseCommandQueue((cl_command_queue)device->side_queue);
     }
     if (device->queue)
         sl_cl.clReleaseCommandQueue(sl_opencl_queue(device));

@@ -81,13 +81,13 @@ static bool pin(sl_device *device, sl_staging *staging, sl_error *error) {
             device->driver.context, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR, bytes, NULL, &code);
     if (code == CL_SUCCESS)
         staging->mapped =
-            sl_cl.clEnqueueMapBuffer(sl_opencl_of(device)->side_queue, staging->pinned, CL_TRUE,
+            sl_cl.clEnqueueMapBuffer((cl_command_queue)device->side_queue, staging->pinned, CL_TRUE,
                                      CL_MAP_READ | CL_MAP_WRITE, 0, bytes, 0, NULL, NULL, &code);
     return sl_opencl_ok(code, "pinning host memory", error);
 }
 
 static void unpin(sl_device *device, sl_staging *staging) {
-    cl_command_queue queue = sl_opencl_of(device)->side_queue;
+    cl_command_queue queue = (cl_command_queue)device->side_queue;
     if (staging->mapped) {
         sl_cl.clEnqueueUnmapMemObject(queue, staging->pinned, staging->mapped, 0, NULL, NULL);
         sl_cl.clFinish(queue);

@@ -6,8 +6,6 @@
 
 typedef struct sl_opencl {
     cl_device_id id;
-    /* For work that must not wait for the device's queue, which the caller may be holding back. */
-    cl_command_queue side_queue;
     sl_staging staging;
 } sl_opencl;
 

@@ -1,0 +1,1 @@
+libshardloss_la_SOURCES += src/start/create.c

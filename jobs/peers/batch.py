@@ -1,89 +1,95 @@
-"""A case's inputs: peaked random logits that are the same however the classes are split."""
+"""A case's inputs.
+
+Its rows repeat a sample of a few million logits. A float64 reference for the sample alone then
+serves for every entry of every answer, whatever the size.
+"""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
-from cases import DTYPES, SOFTMAX_OPS, Case
+from cases import DTYPES, Case
 from torch import Tensor
 
+SAMPLE_LOGITS = 3_000_000
 PEAKS = 3
-STEP = 61  # each row is a window on one pool of noise, this far from the last row's
+IGNORED = -100
 
 
 @dataclass
 class Batch:
     case: Case
-    axis: int  # not negative
-    shard: slice
-    logits: Tensor
-    labels: Tensor
-    other: Tensor | None  # soft targets, a teacher's logits, or a softmax's upstream gradient
-    weights: dict[str, Tensor]  # those of class_weights, row_weights and label_weights in use
-    row_upstream: Tensor  # the gradient of each per-row result
+    axis: int
+    # The logits or hidden states, and whichever of these the case has: labels, label_weights,
+    # row_weights, upstream (of each per-row result) and other (soft targets, the teacher's logits
+    # or hidden states, or the gradient of the output).
+    rows: dict[str, Tensor]
+    # Any of weight, teacher_weight and class_weights.
+    classes: dict[str, Tensor]
+    group: Any = None
 
-    def fresh_logits(self) -> Tensor:
-        """A copy that autograd takes for a layer's output, and whose backward costs nothing."""
-        logits = self.logits
-        return torch.empty_strided(logits.shape, logits.stride(), dtype=logits.dtype).copy_(logits)
-
-
-def _noise(case: Case, shard: slice, masked: float) -> Tensor:
-    """Rows by classes."""
-    pool = torch.randn(case.vocab + case.rows * STEP) * case.spread
-    pool[torch.rand(len(pool)) < masked] = -math.inf
-    pool = pool.to(getattr(torch, DTYPES[case.dtype]))
-    return pool.as_strided((case.rows, shard.stop - shard.start), (STEP, 1), shard.start)
+    def part(self, rows: slice) -> "Batch":
+        return replace(self, rows={name: tensor[rows] for name, tensor in self.rows.items()})
 
 
-def _peaked(case: Case, shard: slice, peaks: Tensor, masked: float) -> Tensor:
-    logits = _noise(case, shard, masked).clone(memory_format=torch.contiguous_format)
-    for classes in peaks.T:
-        heights = (case.spread * (5 + 3 * torch.rand(case.rows))).to(logits.dtype)
-        (rows,) = ((classes >= shard.start) & (classes < shard.stop)).nonzero(as_tuple=True)
-        logits[rows, classes[rows] - shard.start] = heights[rows]
-    return logits
+def _peaked(case: Case, peaks: Tensor, masked: float) -> Tensor:
+    """Normal logits, with peaks that are 5 to 8 deviations high."""
+    logits = torch.randn(len(peaks), case.classes)
+    if masked:
+        logits[torch.rand_like(logits) < masked] = -math.inf
+    logits.scatter_(1, peaks, 5 + 3 * torch.rand(peaks.shape))
+    return logits.mul_(case.options.get("spread", 2))
 
 
-def _lay_out(matrix: Tensor, row_shape: tuple[int, ...], axis: int, padding: int = 0) -> Tensor:
-    tensor = matrix.unflatten(0, row_shape).movedim(-1, axis).contiguous()
-    if not padding:
-        return tensor
-    strides = (tensor.stride(0) + padding, *tensor.stride()[1:])
-    return torch.empty_strided(tensor.shape, strides, dtype=tensor.dtype).copy_(tensor)
-
-
-def make(case: Case, shard: slice) -> Batch:
+def sample(case: Case) -> Batch:
+    """The first rows, with all the classes, which are the last axis."""
     torch.manual_seed(1)
-    options, axis = case.options, case.axis % len(case.shape)
-    rows = case.shape[:axis] + case.shape[axis + 1 :]
-    k = options.get("labels_per_row", 1)
-    peaks = torch.randint(case.vocab, (case.rows, max(k, PEAKS)))
-    logits = _peaked(case, shard, peaks, case.masked)
+    options, count = case.options, min(case.rows, SAMPLE_LOGITS // case.classes | 1)
+    labels_per_row = options.get("multi_label", 1)
+    peaks = torch.randint(case.classes, (count, max(labels_per_row, PEAKS)))
+    rows, classes = {}, {}
+    if case.op == "linear":
+        width = options["hidden"]
+        for hidden, weight in [("x", "weight"), ("other", "teacher_weight")]:
+            if hidden == "x" or "teacher" in options:
+                rows[hidden] = torch.randn(count, width)
+                classes[weight] = torch.randn(case.classes, width).mul_(2 / width**0.5)
+    else:
+        rows["x"] = _peaked(case, peaks, options.get("masked", 0))
+        if "teacher" in options:
+            rows["other"] = _peaked(case, peaks, 0)
+        elif "soft_targets" in options:
+            rows["other"] = torch.rand(count, case.classes) * (2 / case.classes)
+        elif case.op.endswith("backward") or case.op.startswith("multiplex"):
+            rows["other"] = torch.randn(count, case.classes)
+    dtype = getattr(torch, DTYPES[case.dtype])
+    rows, classes = ({name: t.to(dtype) for name, t in part.items()} for part in (rows, classes))
 
-    labels = peaks[:, :k].clone()
-    labels[1:][torch.rand(case.rows - 1) < case.ignored] = -100
-    labels = labels.view(*rows, k) if k > 1 else labels.view(rows)
+    ignored = (torch.arange(count + 1) * options.get("ignored", 0)).floor().diff() > 0
+    rows["labels"] = peaks[:, :labels_per_row].masked_fill(ignored[:, None], IGNORED).squeeze(1)
+    rows["upstream"] = (torch.rand(count) + 0.5) / (4 * case.rows)
+    if labels_per_row > 1:
+        rows["label_weights"] = (torch.rand(count, labels_per_row) + 0.5) / labels_per_row
+    if "row_weights" in options:
+        rows["row_weights"] = torch.rand(count) + 0.5
+    if "class_weights" in options:
+        classes["class_weights"] = torch.rand(case.classes) + 0.5
+    return Batch(case, 1, rows, classes)
 
-    other = None
-    if options.get("target") == "teacher":
-        other = _peaked(case, shard, peaks, 0)
-    elif options.get("target") == "soft" or (case.op in SOFTMAX_OPS and "backward" in case.op):
-        other = _noise(case, shard, 0).abs() / case.spread
-        if case.op not in SOFTMAX_OPS:
-            other /= case.vocab
 
-    shapes = {"class_weights": (case.vocab,), "row_weights": rows}
-    weights = {name: torch.rand(shape) + 0.5 for name, shape in shapes.items() if name in options}
-    if k > 1:
-        weights["label_weights"] = (torch.rand(labels.shape) + 0.5) / k
-    return Batch(
-        case,
-        axis,
-        shard,
-        _lay_out(logits, rows, axis, case.row_padding),
-        labels,
-        None if other is None else _lay_out(other, rows, axis),
-        weights,
-        (torch.rand(rows) + 0.5) / (4 * case.rows),
-    )
+def whole(first: Batch, shard: slice, group: Any) -> Batch:
+    """All the rows, with one rank's classes, in the case's layout."""
+    case, rows = first.case, {}
+    row_shape = case.shape[: case.axis] + case.shape[case.axis + 1 :]
+    source = torch.arange(case.rows) % len(first.rows["x"])
+    for name, tensor in first.rows.items():
+        if name in ("x", "other") and case.op != "linear":
+            tensor = tensor[:, shard][source].unflatten(0, row_shape).movedim(-1, case.axis)
+            rows[name] = tensor.contiguous()
+        else:
+            rows[name] = tensor[source].unflatten(0, row_shape)
+    if padding := case.options.get("row_padding"):
+        rows["x"] = torch.nn.functional.pad(rows["x"], (0, padding))[:, :-padding]
+    classes = {n: t if t.ndim == 1 else t[shard].detach() for n, t in first.classes.items()}
+    return Batch(case, case.axis, rows, classes, group)

@@ -1,102 +1,139 @@
-"""Times shardloss and its peers in one run, on the same two cores, with a caching allocator.
+"""Times shardloss and its peers in one run, on the same cores or card, and checks their answers.
 
-Suites:
-  loss      loss and gradient, through C and Python, against every peer
-  features  each loss option, against the same computation in PyTorch
-  axis      softmax on an axis that is not the last
-  scale     an input, and one ten times as large
+The exit status is 1 if a contestant fails or gives a wrong answer. docs/bench.md is the guide.
 """
 
 import argparse
+import contextlib
+import ctypes.util
 import itertools
+import json
+import os
+import pickle
+import shutil
+import subprocess
 import sys
-from dataclasses import dataclass, field
+import tempfile
+from dataclasses import replace
+from pathlib import Path
 
-import contest
-from cases import DTYPES, FEATURES, LOGIT_OPS, Case
+import cases
+import launch
+import report
+from report import Line
 
-
-@dataclass
-class Suite:
-    shapes: list[str]
-    names: list[str]
-    ops: list[str] = field(default_factory=lambda: ["loss-grad"])
-    features: list[str] = field(default_factory=lambda: ["plain"])
+HERE = Path(__file__).resolve().parent
 
 
-SUITES = {
-    "loss": Suite(
-        ["2048x50257", "1024x128256", "4099x32003", "301x262147", "32x32000"],
-        [name for name in contest.RANKS if not name.endswith("-1") and name != "program"],
-    ),
-    "features": Suite(["1024x50257"], ["c", "python-mpi", "torch"], features=list(FEATURES)),
-    "axis": Suite(
-        ["10x4x32x16384:2", "8x32000x128:1", "50257x512:0"],
-        ["c-1", "c", "python-1", "torch"],
-        ops=["softmax"],
-    ),
-    "scale": Suite(["1024x50257", "10240x50257", "1024x502570"], ["c"]),
-}
-
-COLUMNS = {
-    "time_us": ("ms", 1e3, 3),
-    "peak_bytes": ("peak MiB", 2**20, 1),
-    "vs_unsharded": ("x unsharded", 1, 2),
-    "vs_sharded": ("x sharded", 1, 2),
-    "of_floor": ("of floor", 1, 2),
-    "of_plain": ("of plain", 1, 2),
-}
-LEGEND = """
-x unsharded, x sharded: times as fast as the fastest such peer in this run.
-of floor, of plain: time over that of a plain pass over the bytes, and of the loss with no options.
-peak MiB: what one warm call adds to resident memory beyond its inputs, on all ranks together."""
-
-
-def shape_and_axis(text: str) -> tuple[tuple[int, ...], int]:
-    lengths, _, axis = text.partition(":")
-    return tuple(map(int, lengths.split("x"))), int(axis or -1)
-
-
-def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+def parse() -> tuple[argparse.Namespace, list[Line]]:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add(
+        "groups",
+        nargs="*",
+        metavar="GROUP",
+        help=f"{', '.join(cases.GROUPS)}; default: the device's",
     )
-    parser.add_argument("suite", nargs="?", choices=SUITES, default="loss")
-    parser.add_argument(
-        "--shapes", nargs="+", type=shape_and_axis, metavar="AxB[:AXIS]", help="such as 32x32000"
+    add("--list", action="store_true", help="print the cases and their contestants, and stop")
+    add("--match", default="", metavar="TEXT", help="only the cases whose names hold this")
+    add("--only", nargs="+", choices=cases.CONTESTANTS, metavar="NAME", help="these contestants")
+    add("--shape", type=cases.layout, metavar="AxB[:AXIS]", help="in place of every case's")
+    add("--device", choices=["cpu", "cuda"], default="cpu", help="of the tensors")
+    add("--ranks", type=int, help="of the sharded contestants; default: 2, or 1 with cuda")
+    add("--seconds", type=float, default=0.3, help="of timed calls, for each contestant and case")
+    add("--seed", type=int, default=1, help="of the group corners")
+    add("--program", help="default: build/shardloss, or else the one on PATH")
+    add("--json", type=Path, metavar="FILE", help="also write the results here")
+    add("--picture", type=Path, metavar="FILE", help="draw the first group: PNG, SVG or PDF")
+    add("--verbose", action="store_true", help="name each measurement as it starts")
+    settings = parser.parse_args()
+
+    if unknown := set(settings.groups) - set(cases.GROUPS):
+        parser.error(f"there is no group {unknown.pop()!r}")
+    if settings.ranks is None:
+        settings.ranks = 1 if settings.device == "cuda" else 2
+    if settings.ranks < 1 or not 0 <= settings.seconds <= 3600:
+        parser.error("--ranks is at least 1, and --seconds from 0 to 3600")
+    path = f"{HERE.parent.parent / 'build'}{os.pathsep}{os.environ['PATH']}"
+    settings.program = settings.program or shutil.which("shardloss", path=path) or "shardloss"
+
+    lines = {}
+    for group in settings.groups or cases.TABLE[settings.device]:
+        for case in cases.of_group(group, settings.seed):
+            who = tuple(name for name in case.who if name in (settings.only or case.who))
+            shape, axis = settings.shape or (case.shape, case.axis)
+            if who and settings.match in str(case):
+                case = replace(case, who=who, shape=shape, axis=axis)
+                lines[group, str(case)] = Line(group, case)
+    if not lines:
+        parser.error("no case is left")
+    return settings, list(lines.values())
+
+
+def allocator(settings: argparse.Namespace, glibc: bool) -> str | None:
+    """With glibc's, page faults would make the peers several times slower."""
+    if glibc or settings.device == "cuda":
+        return None
+    return ctypes.util.find_library("tcmalloc_minimal") or sys.exit(
+        "tcmalloc is missing: apt-get install libtcmalloc-minimal4"
     )
-    parser.add_argument("--dtypes", nargs="+", choices=DTYPES, default=["f32", "bf16"])
-    parser.add_argument("--ops", nargs="+", choices=LOGIT_OPS)
-    parser.add_argument(
-        "--features", nargs="+", choices=FEATURES, metavar="NAME", help=", ".join(FEATURES)
-    )
-    parser.add_argument("--no-memory", action="store_true", help="skip the peaks, to save time")
-    contest.add_arguments(parser, seconds=1)
-    return parser.parse_args()
+
+
+def run(settings: argparse.Namespace, lines: list[Line], launcher: str, glibc: bool) -> None:
+    """One launch serves all its cases, as PyTorch takes seconds to start. If a contestant ends it,
+    another launch takes the rest."""
+    plan = [
+        (line, name)
+        for line in lines
+        for name in line.case.who
+        if (cases.CONTESTANTS[name][0], line.case.glibc) == (launcher, glibc)
+    ]
+    ranks = 1 if launcher == "alone" else settings.ranks
+    while plan:
+        with tempfile.TemporaryDirectory() as folder:
+            work = settings, launcher, [(line.case, name) for line, name in plan]
+            Path(folder, "plan").write_bytes(pickle.dumps(work))
+            Path(folder, "results").touch()
+            command = launch.python(launcher, ranks, str(HERE / "worker.py"), folder)
+            env = launch.environment(ranks, allocator(settings, glibc))
+            failure = "interrupted"
+            try:
+                status = subprocess.call(command, env=env, stdin=subprocess.DEVNULL, stdout=2)
+                failure = f"its launch ended with status {status}"
+            finally:
+                results = list(map(json.loads, Path(folder, "results").read_text().splitlines()))
+                for (line, name), result in zip(
+                    plan, [*results, {"failure": failure}], strict=False
+                ):
+                    line.results[name] = result
+        plan = plan[len(results) + 1 :]
 
 
 def main() -> int:
-    arguments = parse_arguments()
-    suite = SUITES[arguments.suite]
-    cases = [
-        Case(op, shape, dtype, feature, axis)
-        for op, (shape, axis), dtype, feature in itertools.product(
-            arguments.ops or suite.ops,
-            arguments.shapes or map(shape_and_axis, suite.shapes),
-            arguments.dtypes,
-            arguments.features or suite.features,
-        )
-        if feature == "plain" or op.startswith("loss")
-    ]
-    table = contest.run(arguments, cases, arguments.only or suite.names, not arguments.no_memory)
-    lines = contest.records(table)
-    for line in lines:
-        plain = table.get(Case(line["op"], line["shape"], line["dtype"], axis=line["axis"]))
-        if line["feature"] != "plain" and plain:
-            line["of_plain"] = line["time_us"] / plain[line["name"]]["time_us"]
-    contest.print_table(lines, COLUMNS)
-    print(LEGEND)
-    return contest.finish(arguments, lines)
+    settings, lines = parse()
+    if settings.list:
+        for line in lines:
+            print(f"{line.group}: {line.case}: {' '.join(line.case.who)}")
+        return 0
+    if settings.device == "cuda":
+        os.environ.setdefault("SHARDLOSS_DEVICE", "cuda")
+    with contextlib.suppress(KeyboardInterrupt):  # what was measured until then is reported
+        for launcher, glibc in itertools.product(("torchrun", "mpirun", "alone"), (False, True)):
+            run(settings, lines, launcher, glibc)
+    if settings.json:
+        settings.json.write_text(json.dumps(report.records(lines), indent=1) + "\n")
+    groups = {line.group: [same for same in lines if same.group == line.group] for line in lines}
+    print(
+        f"Times are in ms, on {settings.device}. Sharded contestants have {settings.ranks} ranks."
+    )
+    for group in groups.values():
+        print(f"\n{report.table(group)}")
+    failures = [failure for line in lines for failure in report.failures(line)]
+    for failure in failures:
+        print(failure, file=sys.stderr)
+    if settings.picture:
+        report.draw(groups[lines[0].group], settings.picture)
+    return 1 if failures else 0
 
 
 if __name__ == "__main__":

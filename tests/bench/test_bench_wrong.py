@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from bench_harness import LOSS_OPS, ROOT, bench, results, run
+from bench_harness import LOSS_OPS, bench, results
 
 SIZE = "--rows 19 --vocab 1003"
 
@@ -40,15 +40,6 @@ def test_every_op_is_right_on_uneven_shards():
 def test_options_are_right(options):
     found = results(options, ranks=2)
     assert {result["wrong"] for result in found} == {0}
-
-
-@pytest.fixture(scope="module")
-def corrupter(tmp_path_factory):
-    library = tmp_path_factory.mktemp("corrupt") / "corrupt.so"
-    source = ROOT / "tests/bench/corrupt.c"
-    done = run(["mpicc", "-shared", "-fPIC", f"-I{ROOT}/include", source, "-o", library, "-ldl"])
-    assert done.returncode == 0, done.stderr
-    return library
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ bin_PROGRAMS += shardloss
 shardloss_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)/jobs $(JANSSON_CFLAGS) $(ZLIB_CFLAGS)
 # The loops that convert and fill whole tensors need it, and -O2 leaves it out.
 shardloss_CFLAGS = $(AM_CFLAGS) -ftree-vectorize
-shardloss_LDADD = $(lib_LTLIBRARIES) $(JANSSON_LIBS) $(ZLIB_LIBS) $(MPI_LIBS) $(OPENCL_LIBS) -lm
+shardloss_LDADD = $(lib_LTLIBRARIES) $(JANSSON_LIBS) $(ZLIB_LIBS) $(MPI_LIBS) -lm
 
 shardloss_SOURCES = \
     jobs/cli/batch.c jobs/cli/batch.h \

@@ -16,11 +16,8 @@ struct baseline {
 const char *baseline_refuses(const struct bench_op *op, const struct bench_settings *s,
                              DLDataType dtype) {
     (void)op, (void)dtype;
-    bool plain = s->target == TARGET_LABELS && s->labels_per_row == 1 && s->masked == 0 &&
-                 s->problem.label_smoothing == 0 && s->problem.z_loss == 0 &&
-                 s->problem.reduction == SHARDLOSS_MEAN && s->problem.denominator == 0 &&
-                 !(s->class_weights || s->row_weights) &&
-                 !(s->entropy || s->log_probs || s->lse || s->accuracy);
+    bool plain = settings_are_plain(s) && s->problem.reduction == SHARDLOSS_MEAN &&
+                 s->problem.denominator == 0;
     return plain ? NULL : "the baseline is the plain mean loss, with no masked logits";
 }
 
@@ -54,6 +51,7 @@ bool baseline_prepare(struct bench_case *c) {
                                        .lse = &s->lse_upstream->dl};
     shardloss_config config = SHARDLOSS_CONFIG_INIT;
     config.queue = c->team->info.queue;
+    config.device = c->team->info.tensor_device;
     config.threads = c->team->info.is_gpu ? 0 : c->team->info.threads;
     config.kernel_shape = c->team->info.kernel_shape;
     shardloss_status status = shardloss_context_create(&config, &s->context);

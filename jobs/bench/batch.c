@@ -77,6 +77,8 @@ static void set_passes(struct bench_case *c, const struct batch *b) {
     c->passes[0] = (struct bench_pass){{b->logits, b->other}, b->output, 0, scanned};
     if (b->output)
         c->passes[1] = (struct bench_pass){{NULL}, b->output, scanned, ignored * row_bytes};
+    if (b->kind == STEPS) /* scan and emit each read the logits */
+        c->passes[2] = (struct bench_pass){{b->logits, b->other}, NULL, 0, scanned};
 }
 
 bool batch_prepare(struct bench_case *c) {
@@ -89,7 +91,9 @@ bool batch_prepare(struct bench_case *c) {
                         .layout = layout_of(c),
                         .problem = SHARDLOSS_PROBLEM_INIT,
                         .results = SHARDLOSS_RESULTS_INIT,
-                        .upstream = SHARDLOSS_UPSTREAM_INIT};
+                        .upstream = SHARDLOSS_UPSTREAM_INIT,
+                        .steps = SHARDLOSS_STEPS_INIT};
+    c->arena.small_on_device = c->arena.on_device && is_queued(b->kind);
     b->logits = like_logits(c, &b->layout);
     if (!b->logits)
         return false;

@@ -9,6 +9,8 @@ enum kind {
     LOSS,
     LOSS_GRAD,
     THREE_ALLREDUCE,
+    STEPS,
+    ENQUEUE,
     BACKWARD,
     SOFTMAX,
     LOG_SOFTMAX,
@@ -19,6 +21,10 @@ enum kind {
 
 static inline bool has_target(enum kind kind) {
     return kind <= BACKWARD;
+}
+
+static inline bool is_queued(enum kind kind) {
+    return kind == STEPS || kind == ENQUEUE;
 }
 
 static inline bool is_softmax_backward(enum kind kind) {
@@ -46,15 +52,18 @@ struct batch {
     struct tensor *logits;
     struct tensor *other;  /* soft targets, the teacher, or the gradient of the output */
     struct tensor *output; /* the logits, when in place */
+    struct tensor *kept;   /* on a device, the logits before a call overwrites them */
     struct tensor *labels, *label_weights, *class_weights, *row_weights;
     struct tensor *row_upstream; /* of each of entropy, log_probs and lse */
     struct tensor *row_loss, *entropy, *log_probs, *lse;
-    struct tensor *top_classes, *top_log_probs; /* the argmax is a top 1 */
+    struct tensor *top_classes, *top_log_probs;       /* the argmax is a top 1 */
+    struct tensor *reduced_loss, *message, *messages; /* of the queued ops */
     void *pool, *other_pool;
 
     shardloss_problem problem;
     shardloss_results results;
     shardloss_upstream upstream;
+    shardloss_steps steps;
     struct baseline *baseline;
 };
 

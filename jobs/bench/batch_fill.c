@@ -122,7 +122,7 @@ static void fill_weights(struct tensor *tensor, uint64_t seed, int64_t period, d
         ((float *)tensor->host)[i] = (float)size * (0.5F + random_uniform(seed, i % period));
 }
 
-static bool fill_lasting(struct bench_case *c, struct draw draw) {
+static void fill_lasting(struct bench_case *c, struct draw draw) {
     struct batch *b = c->state;
     int64_t k = c->settings->labels_per_row;
     fill_weights(b->label_weights, stream(draw, LABEL_WEIGHT), draw.period * k, 1 / (double)k);
@@ -130,10 +130,9 @@ static bool fill_lasting(struct bench_case *c, struct draw draw) {
     fill_weights(b->row_weights, stream(draw, ROW_WEIGHT), draw.period, 1);
     fill_weights(b->row_upstream, stream(draw, ROW_UPSTREAM), draw.period, 0.25 / (double)c->rows);
     if (!b->other)
-        return true;
+        return;
     draw.seed = stream(draw, OTHER);
     (b->problem.teacher ? fill_logits : fill_noise)(c, b->other, b->other_pool, draw);
-    return tensor_upload(&c->arena, b->other);
 }
 
 static bool fill_changing(struct bench_case *c, struct draw draw) {
@@ -141,20 +140,25 @@ static bool fill_changing(struct bench_case *c, struct draw draw) {
     if (b->labels)
         fill_labels(c, draw);
     fill_logits(c, b->logits, b->pool, draw);
-    return tensor_upload(&c->arena, b->logits);
+    return arena_upload(&c->arena);
 }
 
 bool batch_refresh(struct bench_case *c, int64_t iteration) {
-    struct tensor *logits = ((struct batch *)c->state)->logits;
-    if (logits->kept)
-        return tensor_restore(&c->arena, logits);
-    return fill_changing(c, (struct draw){random_bits(c->settings->seed, iteration), c->rows}) &&
-           (!logits->device || tensor_keep(&c->arena, logits));
+    struct batch *b = c->state;
+    if (b->kept)
+        return tensor_copy(&c->arena, b->kept, b->logits);
+    if (!fill_changing(c, (struct draw){random_bits(c->settings->seed, iteration), c->rows}))
+        return false;
+    if (!is_on_device(b->logits))
+        return true;
+    b->kept = tensor_scratch(&c->arena, b->logits->bytes);
+    return b->kept && tensor_copy(&c->arena, b->logits, b->kept);
 }
 
 bool batch_repeat(struct bench_case *c) {
     struct draw draw = {c->settings->seed, smaller(PERIOD, c->rows)};
-    return fill_lasting(c, draw) && fill_changing(c, draw);
+    fill_lasting(c, draw);
+    return fill_changing(c, draw);
 }
 
 static void fill_pools(const struct bench_case *c) {
@@ -180,5 +184,6 @@ bool batch_fill(struct bench_case *c) {
     if (team_failed(c->team))
         return false;
     fill_pools(c);
-    return fill_lasting(c, (struct draw){c->settings->seed, c->rows});
+    fill_lasting(c, (struct draw){c->settings->seed, c->rows});
+    return true;
 }

@@ -63,9 +63,7 @@ static bool run_case(struct sweep *sweep, struct team *team, int64_t index) {
     if (scaling == SCALING_WEAK)
         c.vocab *= team->info.ranks;
     shardloss_even_shard(c.vocab, team->info.rank, team->info.ranks, &c.start, &c.count);
-    double own_memory = !team->info.shares_host_memory;
-    team_reduce(team, &own_memory, 1, MPI_MAX);
-    c.arena.on_device = s->memory == MEMORY_AUTO ? own_memory > 0 : s->memory == MEMORY_DEVICE;
+    c.arena.on_device = s->memory == MEMORY_AUTO ? team->own_memory : s->memory == MEMORY_DEVICE;
 
     struct measurement measurement;
     show_progress(sweep, c.op->name, index);

@@ -30,7 +30,8 @@ struct bench_case {
     /* Set by the op's `prepare`. */
     void *state;
     struct bench_pass passes[PASS_LIMIT]; /* the fewest bytes that this rank must move */
-    bool (*floor)(struct bench_case *c);  /* starts as the op's */
+    bool has_floor;                       /* starts as true */
+    bool (*floor)(struct bench_case *c);  /* optional, timed: the floor, where no plain pass is */
 
     /* The library's account of the latest call, if the op has phases. */
     shardloss_info split;
@@ -51,8 +52,6 @@ struct bench_op {
     bool (*call)(struct bench_case *c);
     /* Makes a call of its own, and adds this rank's entries that are out of bounds. */
     bool (*check)(struct bench_case *c, int64_t *wrong);
-    /* Optional, timed: the floor, where no plain pass is one. `passes` then only counts bytes. */
-    bool (*floor)(struct bench_case *c);
     /* Optional: frees what the arena does not own. Called whenever `state` is set. */
     void (*release)(struct bench_case *c);
 };

@@ -57,14 +57,9 @@ static bool prepare_multiplex(struct bench_case *c, struct data *d) {
     return tensor_upload(&c->arena, d->index);
 }
 
-/* The driver's own read into the same array. */
+/* The floor of the transposing readback, from a device's own memory. */
 static bool read_plainly(struct bench_case *c) {
-    struct data *d = c->state;
-    return !c->passes[0].bytes ||
-           device_ok(c->team,
-                     clEnqueueReadBuffer(c->team->info.queue, d->whole->device, CL_TRUE, 0,
-                                         c->passes[0].bytes, d->heads->host, 0, NULL, NULL),
-                     "running the floor's pass");
+    return tensor_download(&c->arena, ((struct data *)c->state)->whole);
 }
 
 /* Where the device's memory is the host's, the floor is a plain pass from the source's mirror. */
@@ -74,7 +69,10 @@ static bool prepare_readback(struct bench_case *c, struct data *d) {
     d->heads =
         tensor_new(&c->arena, c->dtype, 2, d->whole->shape, turns ? (int64_t[]){1, c->rows} : NULL);
     c->passes[0] = (struct bench_pass){{d->whole}, d->heads, 0, c->rows * row_bytes(c)};
-    c->floor = c->team->info.shares_host_memory ? NULL : read_plainly;
+    if (c->team->own_memory) {
+        c->floor = read_plainly;
+        c->has_floor = turns;
+    }
     return d->heads != NULL;
 }
 

@@ -1,11 +1,5 @@
-/* The fused output layer, with all three products. Its floor is those products alone, in f32, on
- * whole matrices: by oneDNN on its own threads, or by CLBlast on a device. */
-#include <dlfcn.h>
+/* The fused output layer, with all three products. No plain pass is a floor for it. */
 #include <math.h>
-#include <string.h>
-
-#include <clblast_c.h>
-#include <oneapi/dnnl/dnnl.h>
 
 #include "bench/reference.h"
 #include "cli/random.h"
@@ -14,8 +8,6 @@ struct layer {
     int64_t width; /* H */
     struct tensor *hidden, *weight, *hidden_gradient, *weight_gradient, *labels, *row_loss;
     shardloss_results results;
-    /* The floor's: f32 tensors like the first four, and the whole logits. */
-    struct tensor *bare_hidden, *bare_weight, *bare_hidden_gradient, *bare_weight_gradient, *logits;
 };
 
 static const char *refuses(const struct bench_op *op, const struct bench_settings *s,
@@ -24,10 +16,8 @@ static const char *refuses(const struct bench_op *op, const struct bench_setting
     const shardloss_problem *p = &s->problem;
     if (type_equal(dtype, TYPE_F64))
         return "it has no f64";
-    bool plain = s->target == TARGET_LABELS && s->labels_per_row == 1 && !s->class_weights &&
-                 !s->row_weights && !s->entropy && !s->log_probs && !s->lse && !s->accuracy &&
-                 p->label_smoothing == 0 && p->z_loss == 0 && p->softcap == 0 &&
-                 p->logit_scale == 1 && p->temperature == 1 && s->masked == 0;
+    bool plain =
+        settings_are_plain(s) && p->softcap == 0 && p->logit_scale == 1 && p->temperature == 1;
     return plain ? NULL : "it times the plain loss; of the loss's options it takes --ignored";
 }
 
@@ -41,11 +31,6 @@ static bool fill(struct bench_case *c, struct tensor *t, uint64_t stream, int64_
                         (float)scale *
                             random_normal(seed, (first + row) % period * t->shape[1] + i));
     return tensor_upload(&c->arena, t);
-}
-
-static bool fill_inputs(struct bench_case *c, struct tensor *hidden, struct tensor *weight) {
-    double scale = c->settings->spread / sqrt((double)hidden->shape[1]);
-    return fill(c, hidden, 0, 0, INT64_MAX, 1) && fill(c, weight, 1, c->start, INT64_MAX, scale);
 }
 
 static struct tensor *matrix(struct bench_case *c, DLDataType type, int64_t rows, int64_t columns) {
@@ -63,13 +48,9 @@ static bool prepare(struct bench_case *c) {
     l->weight_gradient = matrix(c, c->dtype, c->count, width);
     l->labels = tensor_small(&c->arena, TYPE_I64, c->rows, 0);
     l->row_loss = tensor_small(&c->arena, TYPE_F32, c->rows, 0);
-    l->bare_hidden = matrix(c, TYPE_F32, c->rows, width);
-    l->bare_hidden_gradient = matrix(c, TYPE_F32, c->rows, width);
-    l->bare_weight = matrix(c, TYPE_F32, c->count, width);
-    l->bare_weight_gradient = matrix(c, TYPE_F32, c->count, width);
-    l->logits = matrix(c, TYPE_F32, c->rows, c->count);
     if (team_failed(c->team))
         return false;
+    c->has_floor = false;
     c->passes[0] = (struct bench_pass){{l->hidden}, l->hidden_gradient, 0, l->hidden->bytes};
     c->passes[1] = (struct bench_pass){{l->weight}, l->weight_gradient, 0, l->weight->bytes};
     int64_t *labels = (int64_t *)l->labels->host;
@@ -78,7 +59,8 @@ static bool prepare(struct bench_case *c) {
         labels[row] = floor((double)(row + 1) * share) > floor((double)row * share)
                           ? c->settings->problem.ignore_index
                           : random_label(c->settings->seed, row, c->vocab);
-    return fill_inputs(c, l->hidden, l->weight) && fill_inputs(c, l->bare_hidden, l->bare_weight);
+    return fill(c, l->hidden, 0, 0, INT64_MAX, 1) &&
+           fill(c, l->weight, 1, c->start, INT64_MAX, c->settings->spread / sqrt((double)width));
 }
 
 static bool call(struct bench_case *c) {
@@ -96,35 +78,6 @@ static bool call(struct bench_case *c) {
     return team_ok(c->team,
                    shardloss_linear_loss(c->team->context, &layer, &problem, NULL, &l->results)) &&
            team_ok(c->team, shardloss_context_info(c->team->context, &c->split));
-}
-
-/* An order is 'N', or 'T' for the transpose. */
-static bool multiply(struct bench_case *c, const struct tensor *a, char a_order,
-                     const struct tensor *b, char b_order, const struct tensor *result) {
-    int64_t m = result->shape[0], n = result->shape[1], k = a->shape[a_order == 'N'];
-    if (!result->device)
-        return dnnl_sgemm(a_order, b_order, m, n, k, 1, (float *)a->host, a->shape[1],
-                          (float *)b->host, b->shape[1], 0, (float *)result->host,
-                          n) == dnnl_success ||
-               FAIL(&c->team->job->failure, "a bare product failed in oneDNN");
-    cl_command_queue queue = c->team->info.queue;
-    CLBlastStatusCode code = CLBlastSgemm(
-        CLBlastLayoutRowMajor, a_order == 'T' ? CLBlastTransposeYes : CLBlastTransposeNo,
-        b_order == 'T' ? CLBlastTransposeYes : CLBlastTransposeNo, m, n, k, 1, a->device, 0,
-        a->shape[1], b->device, 0, b->shape[1], 0, result->device, 0, n, &queue, NULL);
-    return device_ok(c->team, code ? code : clFinish(queue), "a bare product in CLBlast");
-}
-
-static bool bare_products(struct bench_case *c) {
-    struct layer *l = c->state;
-    void (*set_omp_threads)(int);
-    *(void **)&set_omp_threads = dlsym(RTLD_DEFAULT, "omp_set_num_threads");
-    if (set_omp_threads && !c->team->info.is_gpu)
-        set_omp_threads(c->team->info.threads);
-    return c->count == 0 ||
-           (multiply(c, l->bare_hidden, 'N', l->bare_weight, 'T', l->logits) &&
-            multiply(c, l->logits, 'N', l->bare_weight, 'N', l->bare_hidden_gradient) &&
-            multiply(c, l->logits, 'T', l->bare_hidden, 'N', l->bare_weight_gradient));
 }
 
 /* In float64, for a batch whose hidden states and labels repeat. A gradient's entry comes with the
@@ -179,6 +132,10 @@ static bool is_wrong(const struct bench_case *c, const struct tensor *t, int64_t
     return !(fabs(load_float(c->dtype, t->host, at) - value_and_size[0]) <= bound);
 }
 
+static bool is_wrong_loss(const struct bench_case *c, double got, double value) {
+    return !(fabs(got - value) <= like_a_loss(value).bound + 1e-5 * c->settings->spread);
+}
+
 /* Also sums this shard's part of the hidden states' gradient. */
 static int64_t wrong_in_weight(struct bench_case *c, struct expectation *e, int kinds) {
     const struct layer *l = c->state;
@@ -221,8 +178,7 @@ static bool check(struct bench_case *c, int64_t *wrong) {
     fill(c, l->hidden, 0, 0, PERIOD, 1);
     if (!team_agree(c->team) || !call(c))
         return false;
-    tensor_download(&c->arena, l->hidden_gradient);
-    tensor_download(&c->arena, l->weight_gradient);
+    arena_download(&c->arena);
     const shardloss_problem *p = &c->settings->problem;
     e.gain =
         p->reduction == SHARDLOSS_SUM ? 1 : 1 / (p->denominator ? p->denominator : (double)count);
@@ -233,17 +189,14 @@ static bool check(struct bench_case *c, int64_t *wrong) {
     team_reduce(c->team, e.hidden_gradient[0], (int)(2 * PERIOD * l->width), MPI_SUM);
     for (int64_t at = 0; at < c->rows * l->width; at++)
         *wrong += is_wrong(c, l->hidden_gradient, at, e.hidden_gradient[at % (PERIOD * l->width)]);
+    double sum = 0;
     for (int64_t row = 0; row < c->rows; row++) {
-        struct expected loss = like_a_loss(e.loss[row % PERIOD]);
-        *wrong += !(fabs(load_float(TYPE_F32, l->row_loss->host, row) - loss.value) <=
-                    loss.bound + 1e-5 * c->settings->spread);
+        sum += e.loss[row % PERIOD];
+        *wrong +=
+            is_wrong_loss(c, load_float(TYPE_F32, l->row_loss->host, row), e.loss[row % PERIOD]);
     }
+    *wrong += is_wrong_loss(c, l->results.loss, count ? e.gain * sum : 0);
     return true;
 }
 
-const struct bench_op linear_op = {.name = "linear",
-                                   .refuses = refuses,
-                                   .prepare = prepare,
-                                   .call = call,
-                                   .check = check,
-                                   .floor = bare_products};
+const struct bench_op linear_op = {"linear", 0, refuses, prepare, .call = call, .check = check};

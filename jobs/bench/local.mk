@@ -4,7 +4,7 @@ shardloss_SOURCES += \
     jobs/bench/bench.c \
     jobs/bench/case.h \
     jobs/bench/data_ops.c \
-    jobs/bench/floor.h jobs/bench/floor_device.c jobs/bench/floor_host.c \
+    jobs/bench/floor.c jobs/bench/floor.h jobs/bench/passes.c jobs/bench/passes.h \
     jobs/bench/linear_op.c \
     jobs/bench/link.c jobs/bench/link.h \
     jobs/bench/list.c jobs/bench/list.h \
@@ -18,16 +18,4 @@ shardloss_SOURCES += \
     jobs/bench/tensor.c jobs/bench/tensor.h \
     jobs/bench/wrong.c
 
-# For the floor of the op `linear`.
-shardloss_CPPFLAGS += $(CLBLAST_CFLAGS)
-shardloss_LDADD += $(CLBLAST_LIBS) $(DNNL_LIBS)
-
-BUILT_SOURCES += jobs/bench/floor.cl.inc
-CLEANFILES += jobs/bench/floor.cl.inc
-jobs/bench/floor.cl.inc: jobs/bench/floor.cl
-	$(AM_V_GEN)$(MKDIR_P) $(@D) && \
-	    od -An -v -td1 $(srcdir)/jobs/bench/floor.cl | sed 's/[0-9][0-9]*/&,/g' >$@
-
-EXTRA_DIST += \
-    jobs/bench/floor.cl \
-    jobs/bench/plot.py
+EXTRA_DIST += jobs/bench/plot.py

@@ -1,4 +1,4 @@
-/* The ops of shardloss/loss.h, and the three-allreduce baseline. */
+/* The ops of shardloss/loss.h and shardloss/queued.h, and the three-allreduce baseline. */
 #include "bench/baseline.h"
 #include "bench/reference.h"
 
@@ -10,14 +10,16 @@ static const char *refuses(const struct bench_op *op, const struct bench_setting
         return "--from-output cannot undo a softcap";
     if (!has_target(op->kind))
         return NULL;
-    if (op->kind == BACKWARD && s->from_output && (teacher || s->entropy))
-        return "--from-output takes neither a teacher nor --entropy";
+    if (op->kind == BACKWARD && s->from_output &&
+        (teacher || s->entropy || has_margin(&s->problem)))
+        return "--from-output takes no teacher, --entropy or --margin";
     if (teacher && (s->problem.label_smoothing > 0 || s->class_weights))
         return "a teacher takes neither --label-smoothing nor --class-weights";
     if (s->log_probs && s->labels_per_row > 1)
         return "--log-probs needs one label a row";
     bool dense = s->problem.label_smoothing > 0 || s->target == TARGET_SOFT ||
-                 (teacher && s->problem.divergence == SHARDLOSS_FORWARD_KL);
+                 (teacher && s->problem.divergence == SHARDLOSS_FORWARD_KL) ||
+                 (teacher && s->problem.beta == 0);
     return dense && s->masked > 0 ? "with --masked, this target makes every loss infinite" : NULL;
 }
 
@@ -87,7 +89,7 @@ static bool check(struct bench_case *c, int64_t *wrong) {
     if (!team_agree(c->team))
         return false;
     reference_compute(c, &reference);
-    if (!c->op->call(c) || (b->output && !tensor_download(&c->arena, b->output)))
+    if (!c->op->call(c) || !arena_download(&c->arena))
         return false;
     *wrong += count_wrong(c, &reference);
     return true;
@@ -105,7 +107,6 @@ const struct bench_op softmax_backward_op = LOSS_OP("softmax-backward", SOFTMAX_
 const struct bench_op log_softmax_backward_op =
     LOSS_OP("log-softmax-backward", LOG_SOFTMAX_BACKWARD);
 const struct bench_op topk_op = LOSS_OP("topk", TOPK);
-
 const struct bench_op three_allreduce_op = {
     .name = "three-allreduce",
     .kind = THREE_ALLREDUCE,

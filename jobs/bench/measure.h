@@ -11,7 +11,7 @@ struct measurement {
     double floor;
     double bytes; /* that all ranks together must move */
     int64_t messages, wrong;
-    char floor_style[64];
+    char floor_style[80];
 };
 
 /* Collective. Frees all that the case took. */

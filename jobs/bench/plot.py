@@ -39,7 +39,7 @@ def load(path: Path) -> list[Result]:
     results = [
         {name: record[name] for name in NAMES[:-1]}
         | {size: int(record[size]) for size in SIZES}
-        | {key: float(record[key]) for key in (*METRICS, "floor_us")}
+        | {key: float(record[key] or math.nan) for key in (*METRICS, "floor_us")}
         | {"file": path.stem, "crowded": str(record["oversubscribed"]).lower() == "true"}
         for record in records
     ]

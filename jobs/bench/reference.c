@@ -12,7 +12,7 @@ struct row {
     double *log_p, *slope; /* slope is dz/dx */
     double *q;             /* with a teacher, its log-probabilities */
     double weight, label_weight;
-    double mass, divergence; /* over all ranks */
+    double mass, divergence; /* over all ranks; the divergence is the student's own part */
 };
 
 static double *read_row(struct bench_case *c, const struct tensor *tensor, int64_t row) {
@@ -65,12 +65,26 @@ static double normalise(struct bench_case *c, double *z) {
     return max + log_sum;
 }
 
+/* Of a cosine inside (-1, 1), whose angle stays under pi: settings.c sees to both. */
+static double with_margin(const double margin[3], double cosine, double *slope) {
+    double angle = margin[0] * acos(cosine) + margin[1];
+    *slope *= margin[0] * sin(angle) / sqrt(1 - cosine * cosine);
+    return cos(angle) - margin[2];
+}
+
+static int64_t label_at(const struct row *r, int64_t k) {
+    return ((const int64_t *)r->b->labels->host)[r->index * r->c->settings->labels_per_row + k];
+}
+
 static void find_log_softmax(struct row *r) {
     const shardloss_problem *problem = &r->b->problem;
     double cap = problem->softcap;
     for (int64_t j = 0; j < r->c->count; j++) {
-        double z = problem->logit_scale * r->out->logits[j];
+        double z = r->out->logits[j];
         r->slope[j] = problem->logit_scale / problem->temperature;
+        if (has_margin(problem) && r->c->start + j == label_at(r, 0))
+            z = with_margin(problem->margin, z, &r->slope[j]);
+        z *= problem->logit_scale;
         if (cap > 0 && isfinite(z)) {
             r->slope[j] /= pow(cosh(z / cap), 2);
             z = cap * tanh(z / cap);
@@ -85,10 +99,6 @@ static void find_log_softmax(struct row *r) {
 
 static double weight_at(const struct tensor *weights, int64_t index) {
     return weights ? ((const float *)weights->host)[index] : 1;
-}
-
-static int64_t label_at(const struct row *r, int64_t k) {
-    return ((const int64_t *)r->b->labels->host)[r->index * r->c->settings->labels_per_row + k];
 }
 
 static void find_target(struct row *r) {
@@ -121,8 +131,25 @@ static double times(double probability, double logarithm) {
     return probability == 0 ? 0 : probability * logarithm;
 }
 
-static bool is_reverse(const struct row *r) {
-    return r->b->problem.teacher && r->b->problem.divergence == SHARDLOSS_REVERSE_KL;
+/* Jensen-Shannon's beta, where 0 stands for the forward KL or no teacher, and 1 for the reverse. */
+static double beta_of(const struct row *r) {
+    const shardloss_problem *problem = &r->b->problem;
+    return problem->divergence == SHARDLOSS_JENSEN_SHANNON ? problem->beta
+           : problem->divergence == SHARDLOSS_REVERSE_KL   ? 1
+                                                           : 0;
+}
+
+/* Where beta is above 0: the logarithm of what the student is held against. */
+static double log_mixture(const struct row *r, int64_t j) {
+    double beta = beta_of(r), top = fmax(r->q[j], r->log_p[j]);
+    if (beta == 1)
+        return r->q[j];
+    return top + log(beta * exp(r->q[j] - top) + (1 - beta) * exp(r->log_p[j] - top));
+}
+
+/* The weight of the student's divergence from that. */
+static double student_share(const struct row *r) {
+    return beta_of(r) == 1 ? 1 : 1 - beta_of(r);
 }
 
 static double target_at(const struct row *r, int64_t j) {
@@ -130,13 +157,18 @@ static double target_at(const struct row *r, int64_t j) {
 }
 
 static void find_loss(struct row *r) {
-    enum { MASS, DIVERGENCE, ENTROPY, LOG_PROB, SUMS };
+    enum { MASS, DIVERGENCE, TEACHER_DIVERGENCE, ENTROPY, LOG_PROB, SUMS };
     double sums[SUMS] = {0};
     for (int64_t j = 0; j < r->c->count; j++) {
         double log_p = r->log_p[j], p = exp(log_p), q = target_at(r, j);
         double log_q = r->b->problem.teacher ? r->q[j] : 0;
         sums[MASS] += q;
-        sums[DIVERGENCE] += is_reverse(r) ? times(p, log_p - log_q) : times(q, log_q - log_p);
+        if (beta_of(r) > 0) {
+            sums[DIVERGENCE] += times(p, log_p - log_mixture(r, j));
+            sums[TEACHER_DIVERGENCE] += times(q, log_q - log_mixture(r, j));
+        } else {
+            sums[DIVERGENCE] += times(q, log_q - log_p);
+        }
         sums[ENTROPY] -= times(p, log_p);
         sums[LOG_PROB] += r->c->start + j == label_at(r, 0) ? log_p : 0;
     }
@@ -145,8 +177,9 @@ static void find_loss(struct row *r) {
     r->divergence = sums[DIVERGENCE];
     r->out->entropy = sums[ENTROPY];
     r->out->log_prob = sums[LOG_PROB];
+    double loss = student_share(r) * r->divergence + beta_of(r) * sums[TEACHER_DIVERGENCE];
     r->out->loss =
-        r->weight * (r->divergence + r->b->problem.z_loss * r->label_weight * pow(r->out->lse, 2));
+        r->weight * (loss + r->b->problem.z_loss * r->label_weight * pow(r->out->lse, 2));
 }
 
 static double last_place(DLDataType type, double value) {
@@ -176,11 +209,12 @@ static void expect(struct row *r, int64_t j, struct terms terms, double scale) {
 static void add_loss_terms(const struct row *r, int64_t j, double upstream, struct terms *terms) {
     double p = exp(r->log_p[j]);
     double g = upstream * r->weight;
-    if (is_reverse(r)) {
-        add(terms, g * times(p, r->log_p[j]));
-        add(terms, -g * times(p, r->q[j]));
-        add(terms, -g * p * r->divergence);
-        terms->size += g * p; /* the logarithms carry an absolute error */
+    if (beta_of(r) > 0) {
+        double share = g * student_share(r);
+        add(terms, share * times(p, r->log_p[j]));
+        add(terms, -share * times(p, log_mixture(r, j)));
+        add(terms, -share * p * r->divergence);
+        terms->size += share * p; /* the logarithms carry an absolute error */
     } else {
         add(terms, g * r->mass * p);
         add(terms, -g * target_at(r, j));

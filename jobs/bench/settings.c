@@ -1,6 +1,7 @@
 #include "bench/settings.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -44,6 +45,8 @@ static void format_value(const struct option_spec *spec, char *text, size_t size
         snprintf(text, size, "=%" PRId64, *spec->integer);
     else if (spec->real)
         snprintf(text, size, "=%g", *spec->real);
+    else if (spec->reals)
+        snprintf(text, size, "=%g,%g,%g", spec->reals[0], spec->reals[1], spec->reals[2]);
     else if (spec->text && *spec->text)
         snprintf(text, size, "=%s", *spec->text);
     else
@@ -114,8 +117,8 @@ static bool parse_words(struct job *job, int argc, char **argv, struct bench_set
          .range = NOT_NEGATIVE},
         {"memory", "auto|host|device", "auto: the device's, if it has its own",
          .choice = &w->memory},
-        {"spread", "X", "standard deviation of the logits; default: 2", .real = &s->spread,
-         .range = NOT_NEGATIVE},
+        {"spread", "X", "deviation of the logits; default: 2, or 0.1 for a margin",
+         .real = &s->spread, .range = NOT_NEGATIVE},
         {"masked", "SHARE", "of the logits that are -inf", .real = &s->masked,
          .range = ZERO_TO_ONE},
         {"logit-scale", "X", "multiplies the logits", .real = &p->logit_scale, .range = POSITIVE},
@@ -130,10 +133,15 @@ static bool parse_words(struct job *job, int argc, char **argv, struct bench_set
 
         {.help = "Loss (targets and weights are random)"},
         {"soft-targets", NULL, "a distribution over all classes", .flag = &w->soft_targets},
-        {"teacher", NULL, "a teacher's logits: the loss is a KL", .flag = &w->teacher},
+        {"teacher", NULL, "a teacher's logits: the loss is a divergence", .flag = &w->teacher},
         {"multi-label", "K", "K weighted labels a row", .integer = &s->labels_per_row,
          .range = POSITIVE},
-        {"divergence", "forward|reverse", "the KL against a teacher", .choice = &w->divergence},
+        {"divergence", "forward|reverse|js", "from a teacher: a KL, or Jensen-Shannon",
+         .choice = &w->divergence},
+        {"beta", "X", "the teacher's share of the mixture; default: 0.5", .real = &p->beta,
+         .range = ZERO_TO_ONE},
+        {"margin", "M1,M2,M3", "the label's cosine x becomes cos(M1 acos x + M2) - M3",
+         .reals = p->margin, .count = 3},
         {"ignored", "SHARE", "of the rows that are ignored", .real = &s->ignored,
          .range = ZERO_TO_ONE},
         {"reduction", "mean|sum", "default: mean", .choice = &w->reduction},
@@ -225,7 +233,22 @@ static bool check_limits(const struct words *w, const struct bench_settings *s,
         return REFUSE(failure, "give only one of --soft-targets, --teacher and --multi-label");
     if (!w->teacher && w->divergence)
         return REFUSE(failure, "--divergence needs --teacher");
+    if (s->problem.beta != 0.5 && w->divergence != SHARDLOSS_JENSEN_SHANNON)
+        return REFUSE(failure, "--beta needs --divergence js");
+    const double *margin = s->problem.margin;
+    if (has_margin(&s->problem) && (w->soft_targets || w->teacher || s->labels_per_row > 1))
+        return REFUSE(failure, "--margin needs one label a row");
+    if (has_margin(&s->problem) && (s->spread > 0.12 || margin[0] * M_PI_2 + margin[1] > M_PI))
+        return REFUSE(failure, "--margin needs cosines: a --spread of at most 0.12, and "
+                               "M1 * pi / 2 + M2 of at most pi");
     return true;
+}
+
+bool settings_are_plain(const struct bench_settings *s) {
+    return s->target == TARGET_LABELS && s->labels_per_row == 1 && s->masked == 0 &&
+           s->problem.label_smoothing == 0 && s->problem.z_loss == 0 && !has_margin(&s->problem) &&
+           !(s->class_weights || s->row_weights) &&
+           !(s->entropy || s->log_probs || s->lse || s->accuracy);
 }
 
 bool settings_parse(struct job *job, int argc, char **argv, struct bench_settings *s) {
@@ -233,7 +256,7 @@ bool settings_parse(struct job *job, int argc, char **argv, struct bench_setting
     *s = (struct bench_settings){.warmup = 2,
                                  .iterations = 20,
                                  .seed = 1,
-                                 .spread = 2,
+                                 .spread = NAN,
                                  .hidden = 768,
                                  .problem = SHARDLOSS_PROBLEM_INIT,
                                  .labels_per_row = 1,
@@ -241,6 +264,8 @@ bool settings_parse(struct job *job, int argc, char **argv, struct bench_setting
                                  .heads = 2};
     if (!parse_words(job, argc, argv, s, &w))
         return false;
+    if (isnan(s->spread))
+        s->spread = has_margin(&s->problem) ? 0.1 : 2;
     s->format = w.json ? FORMAT_JSON : w.csv ? FORMAT_CSV : FORMAT_TEXT;
     s->memory = w.memory;
     s->target = w.teacher ? TARGET_TEACHER : w.soft_targets ? TARGET_SOFT : TARGET_LABELS;

@@ -32,6 +32,13 @@ struct bench_settings {
     bool class_weights, row_weights, entropy, log_probs, lse, accuracy, from_output;
 };
 
+static inline bool has_margin(const shardloss_problem *problem) {
+    return problem->margin[0] != 1 || problem->margin[1] != 0 || problem->margin[2] != 0;
+}
+
+/* Whether the loss has no option but its reduction, the logits' scales and ignored rows. */
+bool settings_are_plain(const struct bench_settings *settings);
+
 extern const DLDataType bench_dtypes[];
 
 /* Collective over the job. */

@@ -50,6 +50,9 @@ static bool survey_machines(struct team *team) {
             team->job, "the survey of machines",
             MPI_Allgather(&mine, sizeof mine, MPI_BYTE, seats, sizeof mine, MPI_BYTE, team->comm));
         count_seats(team, seats);
+        double own_memory = !team->info.shares_host_memory;
+        team_reduce(team, &own_memory, 1, MPI_MAX);
+        team->own_memory = own_memory > 0;
     }
     free(seats);
     return ok;

@@ -12,8 +12,9 @@ struct team {
     MPI_Comm comm;
     shardloss_context *context;
     shardloss_info info;
-    int neighbours;                       /* ranks on this machine, this one included */
-    double threads_per_core;              /* busy ones, on the most crowded machine */
+    bool own_memory;         /* whether any rank's device has memory apart from the host's */
+    int neighbours;          /* ranks on this machine, this one included */
+    double threads_per_core; /* busy ones, on the most crowded machine */
     double hop_seconds, bytes_per_second; /* of the link; NaN on one rank */
 };
 

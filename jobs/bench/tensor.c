@@ -39,12 +39,8 @@ void *arena_alloc(struct arena *arena, size_t count, size_t size) {
 }
 
 void arena_release(struct arena *arena) {
-    for (struct tensor *tensor = arena->tensors; tensor; tensor = tensor->next) {
-        if (tensor->device)
-            clReleaseMemObject(tensor->device);
-        if (tensor->kept)
-            clReleaseMemObject(tensor->kept);
-    }
+    for (struct tensor *tensor = arena->tensors; tensor; tensor = tensor->next)
+        shardloss_free(arena->team->context, &tensor->dl);
     arena->tensors = NULL;
     while (arena->blocks) {
         struct block *block = arena->blocks;
@@ -52,27 +48,6 @@ void arena_release(struct arena *arena) {
         free(block);
     }
     arena->bytes = 0;
-}
-
-bool device_ok(struct team *team, cl_int error, const char *doing) {
-    return error == CL_SUCCESS ||
-           FAIL(&team->job->failure, "OpenCL error %d while %s", error, doing);
-}
-
-cl_context device_context(const struct team *team) {
-    cl_context context = NULL;
-    clGetCommandQueueInfo(team->info.queue, CL_QUEUE_CONTEXT, sizeof(cl_context), &context, NULL);
-    return context;
-}
-
-static bool device_buffer(struct team *team, size_t bytes, cl_mem *buffer) {
-    if (padded(bytes) > team->info.buffer_limit)
-        return REFUSE(&team->job->failure,
-                      "a tensor of %.4g GB is above the device's buffer limit of %.4g GB",
-                      (double)bytes / 1e9, (double)team->info.buffer_limit / 1e9);
-    cl_int error = CL_SUCCESS;
-    *buffer = clCreateBuffer(device_context(team), CL_MEM_READ_WRITE, padded(bytes), NULL, &error);
-    return device_ok(team, error, "allocating a tensor");
 }
 
 static struct tensor *on_host(struct arena *arena, DLDataType dtype, int ndim, const int64_t *shape,
@@ -92,7 +67,7 @@ static struct tensor *on_host(struct arena *arena, DLDataType dtype, int ndim, c
     if (!fits(arena, span * (double)element))
         return NULL;
     tensor->bytes = (size_t)span * element;
-    tensor->host = arena_alloc(arena, (size_t)span, element);
+    tensor->host = arena_alloc(arena, tensor->bytes + SLACK, 1);
     tensor->dl = (DLTensor){.data = tensor->host,
                             .device = {kDLCPU, 0},
                             .ndim = ndim,
@@ -102,51 +77,81 @@ static struct tensor *on_host(struct arena *arena, DLDataType dtype, int ndim, c
     return tensor->host ? tensor : NULL;
 }
 
+/* A tensor's bytes and their padding, as words. The view points to `length`. */
+static DLTensor as_words(const struct tensor *tensor, int64_t *length) {
+    *length = (int64_t)(padded(tensor->bytes) / sizeof(int64_t));
+    DLTensor words = host_tensor(tensor->dl.data, TYPE_I64, 1, length);
+    words.device = tensor->dl.device;
+    return words;
+}
+
+static bool move_to_device(struct arena *arena, struct tensor *tensor) {
+    struct team *team = arena->team;
+    if (padded(tensor->bytes) > team->info.buffer_limit)
+        return REFUSE(&team->job->failure,
+                      "a tensor of %.4g GB is above the device's buffer limit of %.4g GB",
+                      (double)tensor->bytes / 1e9, (double)team->info.buffer_limit / 1e9);
+    if (!team_ok(team, shardloss_allocate(team->context, padded(tensor->bytes), &tensor->dl)))
+        return false;
+    tensor->next = arena->tensors;
+    arena->tensors = tensor;
+    return tensor_upload(arena, tensor);
+}
+
 struct tensor *tensor_small(struct arena *arena, DLDataType dtype, int64_t length, int64_t width) {
-    return on_host(arena, dtype, width ? 2 : 1, (int64_t[]){length, width}, NULL);
+    struct tensor *tensor = on_host(arena, dtype, width ? 2 : 1, (int64_t[]){length, width}, NULL);
+    return tensor && (!arena->small_on_device || move_to_device(arena, tensor)) ? tensor : NULL;
 }
 
 struct tensor *tensor_new(struct arena *arena, DLDataType dtype, int ndim, const int64_t *shape,
                           const int64_t *strides) {
     struct tensor *tensor = on_host(arena, dtype, ndim, shape, strides);
-    if (!tensor || !arena->on_device)
-        return tensor;
-    tensor->next = arena->tensors;
-    arena->tensors = tensor;
-    if (!device_buffer(arena->team, tensor->bytes, &tensor->device))
-        return NULL;
-    tensor->dl.data = tensor->device;
-    tensor->dl.device.device_type = kDLOpenCL;
-    return tensor_upload(arena, tensor) ? tensor : NULL;
+    return tensor && (!arena->on_device || move_to_device(arena, tensor)) ? tensor : NULL;
+}
+
+struct tensor *tensor_scratch(struct arena *arena, size_t bytes) {
+    struct tensor *tensor = arena_alloc(arena, 1, sizeof *tensor);
+    if (tensor)
+        tensor->bytes = bytes;
+    return tensor && move_to_device(arena, tensor) ? tensor : NULL;
+}
+
+static bool transfer(struct arena *arena, struct tensor *tensor, bool up) {
+    if (!is_on_device(tensor) || !tensor->host)
+        return true;
+    int64_t length;
+    DLTensor device = as_words(tensor, &length);
+    DLTensor host = host_tensor(tensor->host, TYPE_I64, 1, &length);
+    shardloss_context *context = arena->team->context;
+    return team_ok(arena->team, up ? shardloss_upload(context, &host, &device, NULL)
+                                   : shardloss_readback(context, &device, &host, NULL));
 }
 
 bool tensor_upload(struct arena *arena, struct tensor *tensor) {
-    return !tensor->device ||
-           device_ok(arena->team,
-                     clEnqueueWriteBuffer(arena->team->info.queue, tensor->device, CL_TRUE, 0,
-                                          padded(tensor->bytes), tensor->host, 0, NULL, NULL),
-                     "uploading a tensor");
+    return transfer(arena, tensor, true);
 }
 
 bool tensor_download(struct arena *arena, struct tensor *tensor) {
-    return !tensor->device ||
-           device_ok(arena->team,
-                     clEnqueueReadBuffer(arena->team->info.queue, tensor->device, CL_TRUE, 0,
-                                         padded(tensor->bytes), tensor->host, 0, NULL, NULL),
-                     "reading a tensor back");
+    return transfer(arena, tensor, false);
 }
 
-static bool copy(struct team *team, cl_mem from, cl_mem to, size_t bytes) {
-    cl_int error =
-        clEnqueueCopyBuffer(team->info.queue, from, to, 0, 0, padded(bytes), 0, NULL, NULL);
-    return device_ok(team, error ? error : clFinish(team->info.queue), "copying a tensor");
+static bool transfer_all(struct arena *arena, bool up) {
+    for (struct tensor *tensor = arena->tensors; tensor; tensor = tensor->next)
+        if (!transfer(arena, tensor, up))
+            return false;
+    return true;
 }
 
-bool tensor_keep(struct arena *arena, struct tensor *tensor) {
-    return (tensor->kept || device_buffer(arena->team, tensor->bytes, &tensor->kept)) &&
-           copy(arena->team, tensor->device, tensor->kept, tensor->bytes);
+bool arena_upload(struct arena *arena) {
+    return transfer_all(arena, true);
 }
 
-bool tensor_restore(struct arena *arena, struct tensor *tensor) {
-    return copy(arena->team, tensor->kept, tensor->device, tensor->bytes);
+bool arena_download(struct arena *arena) {
+    return transfer_all(arena, false);
+}
+
+bool tensor_copy(struct arena *arena, const struct tensor *from, struct tensor *to) {
+    int64_t length;
+    DLTensor source = as_words(from, &length), target = as_words(to, &length);
+    return team_ok(arena->team, shardloss_copy(arena->team->context, &source, &target, NULL));
 }

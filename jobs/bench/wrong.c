@@ -78,5 +78,7 @@ int64_t count_wrong(const struct bench_case *c, const struct reference *referenc
         return wrong;
     for (int64_t row = 0; row < c->rows; row++)
         wrong += wrong_in_results(b, reference, row);
+    if (b->reduced_loss)
+        return wrong + is_wrong_at(b->reduced_loss, 0, reference->loss);
     return wrong + (has_target(b->kind) && is_wrong(b->results.loss, like_a_loss(reference->loss)));
 }

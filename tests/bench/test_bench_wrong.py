@@ -14,7 +14,7 @@ def test_every_op_is_right_on_uneven_shards():
     for result in found:
         assert result["wrong"] == 0
         assert result["time_us"] > 0
-        assert result["floor_us"] > 0
+        assert result["floor_us"] is None if result["op"] == "linear" else result["floor_us"] > 0
 
 
 @pytest.mark.parametrize(
@@ -52,6 +52,11 @@ def test_options_are_right(options):
         ("gradient", "nan", "--axis 0", 1, 1),
         ("row_loss", "1.01", "", 1, 1),
         ("row_loss", "nan", "", 1, 1),
+        ("softmax", "1.001", "--op softmax", 1, 1),
+        ("topk", "1.001", "--op topk", 1, 1),
+        ("hidden_gradient", "nan", "--op linear --hidden 8", 1, 1),
+        ("weight_gradient", "2", "--op linear --hidden 8", 1, 1),
+        ("zero", "1", "--op zero", 1, 1003),
     ],
 )
 def test_a_spoiled_entry_is_counted(corrupter, what, factor, options, ranks, expected):

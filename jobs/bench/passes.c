@@ -1,5 +1,4 @@
-/* Plain passes over host memory, on as many threads as the library's kernels use. */
-#include "bench/floor.h"
+#include "bench/passes.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -11,11 +10,13 @@
 #include <immintrin.h>
 #endif
 
-enum knob { STREAMING, LANES, PREFETCH, WIDTH, LIBC };
+enum knob { STREAMING, SKEW, PREFETCH, LANES, WIDTH, LIBC };
 
 /* Lanes are parts of the range that advance together, which keeps more cache misses in flight. */
 static const size_t lane_counts[] = {1, 2, 4, 8};
-static const size_t prefetch_distances[] = {0, 512, 2048, 8192};
+/* Added to a separate output's address. Loads stall behind stores at the same place in a page. */
+static const size_t skews[] = {0, SLACK / 4, SLACK / 2, 3 * SLACK / 4};
+static const size_t prefetch_distances[] = {2048, 0, 512, 8192};
 
 struct span {
     const char *in[2];
@@ -86,14 +87,19 @@ static int width_index(struct style style) {
     return width_count() - 1 - style.knobs[WIDTH];
 }
 
+/* Whether the C library has a call for it. */
+static bool is_fill_or_copy(const struct bench_pass *pass) {
+    return pass->out && !pass->in[1] && pass->in[0] != pass->out;
+}
+
 static long long run_granules(const struct bench_pass *pass, struct style style, size_t first,
                               size_t count, size_t lanes) {
-    size_t at = first * GRANULE;
+    size_t at = first * GRANULE, skew = skews[style.knobs[SKEW]];
     struct span span = {
         .in = {pass->in[0] ? pass->in[0]->host + at : NULL,
                pass->in[1] ? pass->in[1]->host + at : NULL},
         .inputs = !!pass->in[0] + !!pass->in[1],
-        .out = pass->out ? pass->out->host + at : NULL,
+        .out = pass->out ? pass->out->host + at + skew : NULL,
         .lanes = lanes,
         .lane_bytes = count / lanes * GRANULE,
         .prefetch = prefetch_distances[style.knobs[PREFETCH]],
@@ -120,10 +126,10 @@ static void run_share(struct crew *crew, size_t thread, size_t threads) {
     size_t lanes = lane_counts[crew->style.knobs[LANES]];
     long long result = 0;
     for (const struct bench_pass *pass = crew->passes; pass < crew->passes + PASS_LIMIT; pass++) {
-        size_t before = granule_count(pass) * thread / threads;
-        size_t count = granule_count(pass) * (thread + 1) / threads - before;
-        size_t first = first_granule(pass) + before;
-        size_t rest = count % lanes;
+        size_t granules = (pass->bytes + GRANULE - 1) / GRANULE;
+        size_t before = granules * thread / threads;
+        size_t count = granules * (thread + 1) / threads - before;
+        size_t first = pass->offset / GRANULE + before, rest = count % lanes;
         if (count == 0)
             continue;
         result ^= run_granules(pass, crew->style, first, count - rest, lanes);
@@ -142,9 +148,9 @@ static void *help(void *argument) {
     return NULL;
 }
 
-static bool run(struct floor *floor, struct style style, double *seconds) {
-    struct team *team = floor->c->team;
-    struct crew crew = {.passes = floor->c->passes, .style = style};
+double passes_run(struct bench_case *c, struct style style) {
+    struct team *team = c->team;
+    struct crew crew = {.passes = c->passes, .style = style};
     pthread_t helpers[CPU_SETSIZE];
     size_t wanted = team->info.is_gpu ? 0 : (size_t)team->info.threads - 1;
     size_t started = 0;
@@ -156,33 +162,36 @@ static bool run(struct floor *floor, struct style style, double *seconds) {
     while (crew.arrived < started)
         sched_yield();
 
-    bool ok = team_agree(team);
+    team_agree(team);
     double start = seconds_now();
     crew.size = started + 1;
     run_share(&crew, 0, started + 1);
     while (crew.done <= started)
         sched_yield();
-    *seconds = seconds_now() - start;
+    double seconds = seconds_now() - start;
 
     while (started > 0)
         pthread_join(helpers[--started], NULL);
-    return ok;
+    return seconds;
 }
 
-static void describe(struct style style, char *text, size_t size) {
+void passes_describe(struct style style, char *text, size_t size) {
     if (style.knobs[LIBC])
         snprintf(text, size, "memcpy or memset");
     else
-        snprintf(text, size, "vector=%d lanes=%zu prefetch=%zu streaming=%d",
+        snprintf(text, size, "vector=%d lanes=%zu skew=%zu prefetch=%zu streaming=%d",
                  16 << width_index(style), lane_counts[style.knobs[LANES]],
-                 prefetch_distances[style.knobs[PREFETCH]], style.knobs[STREAMING]);
+                 skews[style.knobs[SKEW]], prefetch_distances[style.knobs[PREFETCH]],
+                 style.knobs[STREAMING]);
 }
 
-void floor_on_host(struct floor *floor, struct bench_case *c) {
-    *floor = (struct floor){.c = c, .run = run, .describe = describe};
-    floor->choices[STREAMING] = c->passes[0].out ? 2 : 1;
-    floor->choices[LANES] = sizeof lane_counts / sizeof *lane_counts;
-    floor->choices[PREFETCH] = sizeof prefetch_distances / sizeof *prefetch_distances;
-    floor->choices[WIDTH] = width_count();
-    floor->choices[LIBC] = is_fill_or_copy(&c->passes[0]) ? 2 : 1;
+struct style passes_choices(const struct bench_case *c) {
+    const struct bench_pass *pass = c->passes;
+    bool copies = pass->in[0] && pass->out && pass->in[0] != pass->out;
+    return (struct style){{[STREAMING] = pass->out ? 2 : 1,
+                           [LANES] = sizeof lane_counts / sizeof *lane_counts,
+                           [SKEW] = copies ? sizeof skews / sizeof *skews : 1,
+                           [PREFETCH] = sizeof prefetch_distances / sizeof *prefetch_distances,
+                           [WIDTH] = width_count(),
+                           [LIBC] = is_fill_or_copy(pass) ? 2 : 1}};
 }

@@ -28,6 +28,7 @@
 #define group_id() ((long)get_group_id(0))
 #define group_count() ((long)get_num_groups(0))
 #define group_barrier() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+#define keep_least atomic_min /* of an int in global memory and another, atomically */
 
 /* Halves pass through private memory: PoCL's vload_half and vstore_half assume alignment. */
 INLINE float f16_value(ushort bits) {
@@ -108,6 +109,7 @@ typedef unsigned long ulong;
 #define group_id() ((long)blockIdx.x)
 #define group_count() ((long)gridDim.x)
 #define group_barrier() __syncthreads()
+#define keep_least atomicMin
 
 #define as_float __uint_as_float
 #define as_uint __float_as_uint

@@ -21,8 +21,8 @@ AM_TESTS_ENVIRONMENT = export MAKE='$(MAKE)' libdir='$(libdir)' includedir='$(in
 EXTRA_DIST += $(SCRIPTED_TESTS) tests/launch tests/run jobs/demo jobs/local-mpi.sh jobs/setup.sh \
     jobs/examples/loss.c
 
-if CAN_TEST
 check_LTLIBRARIES = tests/libsupport.la
+if CAN_TEST
 check_PROGRAMS += $(C_TESTS) $(RUN_BY_SCRIPTED_TESTS)
 TESTS += $(C_TESTS) $(SCRIPTED_TESTS)
 else
@@ -33,7 +33,9 @@ endif
 tests_libsupport_la_CPPFLAGS = $(AM_CPPFLAGS) $(CMOCKA_CFLAGS)
 tests_libsupport_la_SOURCES = \
     tests/support/contexts.c tests/support/contexts.h \
+    tests/support/cuda.c tests/support/cuda.h \
     tests/support/harness.c tests/support/harness.h \
+    tests/support/memory.c tests/support/memory.h \
     tests/support/numbers.c tests/support/numbers.h \
     tests/support/random.c tests/support/random.h \
     tests/support/shards.c tests/support/shards.h \
@@ -53,6 +55,7 @@ tests_faults_failing_rank_LDFLAGS = $(INTERPOSE_LINKING)
 tests_faults_silent_rank_SOURCES = tests/faults/silent_rank.c $(INTERPOSE)
 tests_faults_silent_rank_LDFLAGS = $(INTERPOSE_LINKING)
 
+include tests/cuda/local.mk
 include tests/data/local.mk
 include tests/loss/local.mk
 include tests/training/local.mk

@@ -3,7 +3,7 @@
 #ifndef SL_KERNELS_DATA_H
 #define SL_KERNELS_DATA_H
 
-#ifdef __OPENCL_VERSION__
+#if defined(__OPENCL_VERSION__) || defined(__CUDACC__)
 typedef long data_int;
 #else
 #include <stdint.h>

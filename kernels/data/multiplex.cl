@@ -1,25 +1,25 @@
-/* Multiplexing and its gradient. Follows data.h and runs.cl. */
+/* Multiplexing and its gradient. Follows the files on runs. */
 
-INLINE global head_place *places_in(global table_start *table) {
-    return (global head_place *)(table + 1);
+INLINE GLOBAL head_place *places_in(GLOBAL table_start *table) {
+    return (GLOBAL head_place *)(table + 1);
 }
 
-INLINE global int *choices_in(global table_start *table) {
-    return (global int *)(places_in(table) + table->heads);
+INLINE GLOBAL int *choices_in(GLOBAL table_start *table) {
+    return (GLOBAL int *)(places_in(table) + table->heads);
 }
 
 /* Checks an index on the device, and enters it in the table. */
-kernel void choose(choose_job job, global table_start *table, source index) {
-    long share = job.rows / get_num_groups(0) + 1, first = share * get_group_id(0);
+KERNEL choose(choose_job job, GLOBAL table_start *table, source index) {
+    long share = job.rows / group_count() + 1, first = share * group_id();
     long end = min(first + share, job.rows), bad_row = NO_BAD_ROW;
-    for (long row = first + get_local_id(0); row < end; row += GROUP) {
-        source at = index + job.offset + row * job.step;
-        long head = job.size == 4 ? *(global const int *)at : *(global const long *)at;
+    for (long row = first + member_id(); row < end; row += GROUP) {
+        source at = AT(const uchar, index, job.offset) + row * job.step;
+        long head = job.size == 4 ? *(GLOBAL const int *)at : *(GLOBAL const long *)at;
         choices_in(table)[row] = head;
-        bad_row = min(bad_row, head < 0 || head >= table->heads ? row : NO_BAD_ROW);
+        bad_row = min(bad_row, head < 0 || head >= table->heads ? row : (long)NO_BAD_ROW);
     }
     if (bad_row != NO_BAD_ROW)
-        atomic_min(&table->bad_row, (int)bad_row);
+        keep_least(&table->bad_row, (int)bad_row);
 }
 
 /* clang-format off */
@@ -46,7 +46,7 @@ kernel void choose(choose_job job, global table_start *table, source index) {
 typedef struct {
     long first, end; /* its first row, and the end of the work-item's share */
     int rows, row_bytes;
-    global const int *choices; /* from the first row on */
+    GLOBAL const int *choices; /* from the first row on */
     target scratch;
     bool is_large, streaming;
 } batch;
@@ -75,7 +75,7 @@ INLINE source chosen_row(batch b, const head_set *heads, int row) {
 }
 
 /* The processor cannot foresee which head is next, so rows that are not in cache are fetched. */
-OUTLINE void gather_batch(batch b, target to, long to_row_step, const head_set *heads) {
+NOT_INLINE void gather_batch(batch b, target to, long to_row_step, const head_set *heads) {
     int ahead = FETCH_ROW_BYTES / b.row_bytes + 1;
     if (!heads->are_all) {
         short list[BATCH_ROWS];
@@ -100,7 +100,7 @@ OUTLINE void gather_batch(batch b, target to, long to_row_step, const head_set *
         move_run(to, b.scratch, b.rows * b.row_bytes, true);
 }
 
-OUTLINE void scatter_batch(batch b, target to, source from, long from_row_step, int head) {
+NOT_INLINE void scatter_batch(batch b, target to, source from, long from_row_step, int head) {
     short list[BATCH_ROWS];
     int listed = list_rows(b, head, 1, list);
     if (listed)
@@ -114,7 +114,7 @@ OUTLINE void scatter_batch(batch b, target to, source from, long from_row_step, 
     move_run(to, listed ? b.scratch : 0, b.rows * b.row_bytes, b.streaming);
 }
 
-INLINE void route_batches(multiplex_job job, global table_start *table, target scratch,
+INLINE void route_batches(multiplex_job job, GLOBAL table_start *table, target scratch,
                           target merged, const target *buffers) {
     head_set heads = {job.first, job.count, job.count == table->heads};
     for (int i = 0; i < job.count; i++) {
@@ -146,7 +146,7 @@ INLINE target piece_in(target buffer, head_place place, piece p) {
     return AT(uchar, buffer, place.offset) + p.row * place.row_step + p.first * place.step;
 }
 
-kernel void multiplex(multiplex_job job, global table_start *table, target scratch,
+KERNEL multiplex(multiplex_job job, GLOBAL table_start *table, target scratch,
                       target merged EACH_HEAD(PARAMETER)) {
     if (job.count == 0 || table->bad_row != NO_BAD_ROW)
         return;
@@ -158,7 +158,7 @@ kernel void multiplex(multiplex_job job, global table_start *table, target scrat
         return;
     }
 #endif
-    global const head_place *places = places_in(table) + job.first;
+    GLOBAL const head_place *places = places_in(table) + job.first;
     job.runs.widen = WIDEN_NONE;
     EACH_PIECE(p, job.runs) {
         uint chosen = choices_in(table)[p.row] - job.first;

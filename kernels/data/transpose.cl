@@ -1,5 +1,5 @@
 /* Copies between tensors that are contiguous along different axes, so that both are accessed in
- * whole cache lines. Follows data.h and runs.cl. Built with SIZE, the source's element size. */
+ * whole cache lines. Follows the files on runs. Built with SIZE, the source's element size. */
 
 #if SIZE == 1
 #define ELEMENT uchar
@@ -23,38 +23,39 @@ INLINE block block_numbered(const copy_job *job, source from, target to, long nu
     long down = (job->lengths[0] + job->block[0] - 1) / job->block[0];
     long across = (job->lengths[1] + job->block[1] - 1) / job->block[1];
     long row = number / across % down * job->block[0], column = number % across * job->block[1];
-    long2 at = offsets_at(job, 2, number / across / down);
-    return (block){AT(const uchar, from, job->from_offset) + at.x + row * job->from_steps[0] + column * SIZE,
-                   AT(uchar, to, job->to_offset) + at.y + row * job->to_steps[0] + column * job->to_steps[1],
-                   min(job->block[0], job->lengths[0] - row),
-                   min(job->block[1], job->lengths[1] - column)};
+    offsets at = offsets_at(job, 2, number / across / down);
+    block b = {AT(const uchar, from, job->from_offset) + at.from + row * job->from_steps[0] + column * SIZE,
+                   AT(uchar, to, job->to_offset) + at.to + row * job->to_steps[0] + column * job->to_steps[1],
+                   (int)min(job->block[0], job->lengths[0] - row),
+                   (int)min(job->block[1], job->lengths[1] - column)};
+    return b;
 }
 
 #if GPU_SHAPE
 
-kernel void transpose(copy_job job, source from, target to, target scratch) {
+KERNEL transpose(copy_job job, source from, target to, target scratch) {
     /* The extra column keeps a column's elements in different banks. */
-    local ELEMENT held[GPU_BLOCK][GPU_BLOCK + 1];
-    for (long number = get_group_id(0); number < job.blocks; number += get_num_groups(0)) {
+    SHARED ELEMENT held[GPU_BLOCK][GPU_BLOCK + 1];
+    for (long number = group_id(); number < job.blocks; number += group_count()) {
         block b = block_numbered(&job, from, to, number);
-        for (int i = get_local_id(0); i < GPU_BLOCK * GPU_BLOCK; i += GROUP) {
+        for (int i = member_id(); i < GPU_BLOCK * GPU_BLOCK; i += GROUP) {
             int row = i / GPU_BLOCK, column = i % GPU_BLOCK;
             if (row < b.height && column < b.width)
                 held[row][column] =
-                    ((global const ELEMENT *)(b.from + row * job.from_steps[0]))[column];
+                    ((GLOBAL const ELEMENT *)(b.from + row * job.from_steps[0]))[column];
         }
-        barrier(CLK_LOCAL_MEM_FENCE);
-        for (int i = get_local_id(0); i < GPU_BLOCK * GPU_BLOCK; i += GROUP) {
+        group_barrier();
+        for (int i = member_id(); i < GPU_BLOCK * GPU_BLOCK; i += GROUP) {
             int row = i % GPU_BLOCK, column = i / GPU_BLOCK;
             if (row >= b.height || column >= b.width)
                 continue;
             target line = b.to + column * job.to_steps[1];
             if (SIZE == 2 && job.runs.widen)
-                ((global uint *)line)[row] = widened((uint)held[row][column], job.runs.widen).s0;
+                ((GLOBAL uint *)line)[row] = widened(held[row][column], job.runs.widen);
             else
-                ((global ELEMENT *)line)[row] = held[row][column];
+                ((GLOBAL ELEMENT *)line)[row] = held[row][column];
         }
-        barrier(CLK_LOCAL_MEM_FENCE);
+        group_barrier();
     }
 }
 
@@ -88,8 +89,8 @@ INLINE pair interleaved(pair a, pair b, int first) {
 INLINE void turn_squares(target to, long to_step, source from, long from_step) {
     pair a[SIDE], b[SIDE];
     UNROLLED for (int i = 0; i < SIDE; i++) {
-        uint4 upper = *(global const loose_side *)(from + i * from_step);
-        uint4 lower = *(global const loose_side *)(from + (i + SIDE) * from_step);
+        uint4 upper = *(GLOBAL const loose_side *)(from + i * from_step);
+        uint4 lower = *(GLOBAL const loose_side *)(from + (i + SIDE) * from_step);
         a[i] = __builtin_astype((uint8)(upper, lower), pair);
     }
     /* Each round moves one bit of the row's number into the column's. */
@@ -102,12 +103,12 @@ INLINE void turn_squares(target to, long to_step, source from, long from_step) {
         }
     }
     UNROLLED for (int i = 0; i < SIDE; i++) {
-        *(global loose_pair *)(to + i * to_step) = a[i];
+        *(GLOBAL loose_pair *)(to + i * to_step) = a[i];
     }
 }
 
 /* Turns `height` rows, at most STRIP. It writes whole squares even where less is left. */
-OUTLINE void turn_strip(target to, long to_step, source from, long from_step, int height, int width,
+NOT_INLINE void turn_strip(target to, long to_step, source from, long from_step, int height, int width,
                         target held) {
     for (int done = 0; done < width * SIZE; done += HELD_BYTES) {
         int bytes = min(HELD_BYTES, width * SIZE - done);
@@ -140,16 +141,16 @@ INLINE void write_lines(const copy_job *job, block b, source lines, int pitch, i
 }
 
 /* A block is turned into scratch memory that stays in cache, then leaves it in long runs. */
-kernel void transpose(copy_job job, source from, target to, target scratch) {
+KERNEL transpose(copy_job job, source from, target to, target scratch) {
     long share = job.blocks / get_global_size(0) + 1, first = share * get_global_id(0);
     long from_step = job.from_steps[0], to_step = job.to_steps[0];
     target held = scratch + get_global_id(0) * SCRATCH_BYTES;
     scratch = held + STRIP * HELD_PITCH;
     for (long number = first; number < min(first + share, job.blocks); number++) {
         block b = block_numbered(&job, from, to, number);
-        bool is_one_run = job.to_steps[1] == b.height * to_step;
+        bool is_joined = job.to_steps[1] == b.height * to_step;
         /* The gap keeps the lines in different sets of the cache. */
-        int pitch = b.height * SIZE + (is_one_run ? 0 : BLOCK_GAP), whole = b.height & -STRIP;
+        int pitch = b.height * SIZE + (is_joined ? 0 : BLOCK_GAP), whole = b.height & -STRIP;
         /* A last, short strip spills into the start of the next line, so it goes first. */
         if (whole < b.height)
             turn_strip(scratch + whole * SIZE, pitch, b.from + whole * from_step, from_step,
@@ -165,7 +166,7 @@ kernel void transpose(copy_job job, source from, target to, target scratch) {
                 turn_squares(scratch + row * SIZE + column * pitch, pitch, strip + column * SIZE,
                              from_step);
         }
-        write_lines(&job, b, scratch, pitch, is_one_run ? b.width : 1);
+        write_lines(&job, b, scratch, pitch, is_joined ? b.width : 1);
     }
     drain_stores();
 }

@@ -11,7 +11,9 @@ libshardloss_la_SOURCES += \
 
 kernel_sources += \
     kernels/data/copy.cl \
+    kernels/data/cpu_runs.cl \
     kernels/data/data.h \
+    kernels/data/gpu_runs.cl \
     kernels/data/multiplex.cl \
-    kernels/data/runs.cl \
+    kernels/data/pieces.cl \
     kernels/data/transpose.cl

@@ -8,7 +8,8 @@ enum { GPU_CHOICES = 4, CPU_CHOICES = 32768 };
 /* The cpu shape batches rows up to this length, in batches that stay in the nearest cache. */
 enum { SHORT_ROW_BYTES = 2048, BATCH_BYTES = 8192 };
 
-static const char *const sources[] = {data_h, runs_cl, multiplex_cl, NULL};
+static const char *const sources[] = {data_h,      pieces_cl,    cpu_runs_cl,
+                                      gpu_runs_cl, multiplex_cl, NULL};
 static const sl_program choose_program = {"choose", sources, sizeof(choose_job), 2};
 static const sl_program multiplex_program = {"multiplex", sources, sizeof(multiplex_job),
                                              3 + HEADS};

@@ -18,9 +18,12 @@ enum {
 };
 
 static const sl_program copy_program = {
-    "copy", (const char *const[]){data_h, runs_cl, copy_cl, NULL}, sizeof(copy_job), 2};
+    "copy", (const char *const[]){data_h, pieces_cl, cpu_runs_cl, gpu_runs_cl, copy_cl, NULL},
+    sizeof(copy_job), 2};
 static const sl_program transpose_program = {
-    "transpose", (const char *const[]){data_h, runs_cl, transpose_cl, NULL}, sizeof(copy_job), 3};
+    "transpose",
+    (const char *const[]){data_h, pieces_cl, cpu_runs_cl, gpu_runs_cl, transpose_cl, NULL},
+    sizeof(copy_job), 3};
 
 bool sl_streams(int64_t bytes, int64_t run_bytes) {
     return bytes >= STREAMING_BYTES && run_bytes >= STREAMING_RUN_BYTES;

@@ -26,6 +26,8 @@ shardloss_config config_of(context_kind kind) {
     config.comm = kind == ONE_PROCESS || kind == CALLERS_TRANSPORT ? NULL : &world;
     config.collective = kind == CALLERS_TRANSPORT ? &transport : NULL;
     config.queue = kind == CALLERS_QUEUE ? callers_queue() : NULL;
+    if (config.queue)
+        config.device = device_of_tensors();
     config.separate_memory = kind == SEPARATE_MEMORY;
     config.latency = kind == SLOW_LINK ? 1e-2 : kind == FAST_LINK ? 1e-7 : 0;
     return config;
@@ -50,7 +52,7 @@ void close_shared_contexts(void) {
         shared[kind] = NULL;
     }
     if (queue)
-        clReleaseCommandQueue(queue);
+        release_queue(queue);
     queue = NULL;
 }
 
@@ -68,20 +70,6 @@ shardloss_info info_of(const shardloss_context *context) {
     shardloss_info info = SHARDLOSS_INFO_INIT;
     require(shardloss_context_info(context, &info) == SHARDLOSS_OK);
     return info;
-}
-
-cl_command_queue new_queue(cl_command_queue_properties properties) {
-    shardloss_context *chooser = create((shardloss_config)SHARDLOSS_CONFIG_INIT);
-    cl_device_id device;
-    require(!clGetCommandQueueInfo(info_of(chooser).queue, CL_QUEUE_DEVICE, sizeof(cl_device_id),
-                                   &device, NULL));
-    cl_context context = clCreateContext(NULL, 1, &device, NULL, NULL, NULL);
-    require(context);
-    cl_command_queue created = clCreateCommandQueue(context, device, properties, NULL);
-    require(created);
-    clReleaseContext(context);
-    shardloss_context_destroy(chooser);
-    return created;
 }
 
 cl_command_queue callers_queue(void) {

@@ -2,9 +2,7 @@
 #ifndef TESTS_CONTEXTS_H
 #define TESTS_CONTEXTS_H
 
-#include <CL/cl.h>
-
-#include "harness.h"
+#include "memory.h"
 
 typedef enum context_kind {
     PLAIN_CONTEXT,     /* MPI_COMM_WORLD and the defaults */
@@ -28,7 +26,5 @@ shardloss_context *scratch_context(shardloss_config config);
 
 shardloss_info info_of(const shardloss_context *context);
 cl_command_queue callers_queue(void);
-/* On the device that the library would choose. The caller releases it. */
-cl_command_queue new_queue(cl_command_queue_properties properties);
 
 #endif

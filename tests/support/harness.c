@@ -174,6 +174,7 @@ static int run_group(const char *name, const test *tests, size_t count) {
 
 static void start(int argc, char **argv) {
     int provided;
+    on_cuda();
 #ifdef __SANITIZE_ADDRESS__
     __lsan_disable();
 #endif
@@ -206,7 +207,7 @@ int run_once(int argc, char **argv, const test *tests, size_t count) {
 }
 
 int run_in_both_shapes(int argc, char **argv, const test *tests, size_t count) {
-    if (getenv("SHARDLOSS_KERNEL_SHAPE"))
+    if (on_cuda() || getenv("SHARDLOSS_KERNEL_SHAPE"))
         return run_once(argc, argv, tests, count);
     start(argc, argv);
     shape = SHARDLOSS_SHAPE_CPU;

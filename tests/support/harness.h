@@ -28,7 +28,8 @@ typedef struct test {
 #define TEST_OF_RANKS(function) TEST_AT(function, 2, 0)
 
 /* The body of main(). argv[1], if given, is a pattern for the names of the tests to run.
- * run_in_both_shapes runs the list in each kernel shape, or in $SHARDLOSS_KERNEL_SHAPE alone. */
+ * run_in_both_shapes runs the list in each kernel shape, or in $SHARDLOSS_KERNEL_SHAPE alone.
+ * CUDA has only the gpu shape. */
 int run_in_both_shapes(int argc, char **argv, const test *tests, size_t count);
 int run_once(int argc, char **argv, const test *tests, size_t count);
 

@@ -77,20 +77,16 @@ static void index_rows(tensor *t, int column_axis, int64_t origin) {
 }
 
 static void move_to_device(tensor *t, cl_command_queue queue) {
-    cl_context context;
-    require(!clGetCommandQueueInfo(queue, CL_QUEUE_CONTEXT, sizeof(cl_context), &context, NULL));
     t->queue = queue;
-    t->buffer = clCreateBuffer(context, CL_MEM_READ_WRITE, t->size, NULL, NULL);
-    require(t->buffer);
-    t->dl.data = t->buffer;
-    t->dl.device.device_type = kDLOpenCL;
+    t->dl.data = t->buffer = new_memory(queue, t->size);
+    t->dl.device = device_of_tensors();
 }
 
 /* Scratch is released newest first, so this is the last live tensor. */
 static void release(void *object) {
     tensor *t = object;
     if (t->buffer)
-        clReleaseMemObject(t->buffer);
+        release_memory(t->buffer);
     live_count--;
 }
 
@@ -154,8 +150,7 @@ void tensors_before_call(void) {
         tensor *t = live[i];
         memcpy(t->before, t->bytes, t->size);
         if (t->buffer)
-            require(!clEnqueueWriteBuffer(t->queue, t->buffer, CL_FALSE, 0, t->size, t->before, 0,
-                                          NULL, NULL));
+            write_memory(t->queue, t->buffer, t->before, t->size);
     }
 }
 
@@ -163,8 +158,7 @@ void tensors_after_call(void) {
     for (size_t i = 0; i < live_count; i++) {
         tensor *t = live[i];
         if (t->buffer)
-            require(!clEnqueueReadBuffer(t->queue, t->buffer, CL_TRUE, 0, t->size, t->bytes, 0,
-                                         NULL, NULL));
+            read_memory(t->queue, t->buffer, t->bytes, t->size);
     }
 }
 

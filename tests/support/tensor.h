@@ -1,11 +1,9 @@
-/* Tensors for tests: any layout, in host or OpenCL memory, with every byte around and between
+/* Tensors for tests: any layout, in host or device memory, with every byte around and between
  * their elements watched. They are scratch memory. */
 #ifndef TESTS_TENSOR_H
 #define TESTS_TENSOR_H
 
-#include <CL/cl.h>
-
-#include "harness.h"
+#include "memory.h"
 #include "numbers.h"
 #include "random.h"
 
@@ -23,7 +21,7 @@ typedef struct layout {
     rng *random;             /* draws the order of the axes, gaps, steps, directions and offset */
     bool contiguous_columns; /* keeps the column axis of a drawn layout at stride 1 */
     const int64_t *strides;  /* used in place of drawn ones */
-    cl_command_queue queue;  /* puts the tensor in a cl_mem */
+    cl_command_queue queue;  /* puts the tensor on the device */
 } layout;
 
 typedef struct tensor {

@@ -29,6 +29,7 @@ test_packages=(
     iproute2
     libclang-rt-dev
     libcmocka-dev
+    liboclgrind-dev
     oclgrind
     python3-dev
     python3-venv

@@ -1,5 +1,5 @@
-/* The words in which OpenCL C, C and CUDA C++ differ. A kernel that keeps to these, and to scalar C,
- * builds as both. Every program starts with this file.
+/* The words in which OpenCL C, C and CUDA C++ differ. A kernel that keeps to these, and to scalar
+ * C, builds as both. Every program starts with this file.
  *
  * No product and sum are fused, except by multiply_add, so that one formula gives the same bits in
  * every kernel. */
@@ -17,6 +17,7 @@
 #pragma OPENCL FP_CONTRACT OFF
 
 #define KERNEL kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void
+#define KERNEL_WITHIN(registers) KERNEL /* that may take so many registers a member */
 #define INLINE static inline __attribute__((always_inline))
 #define NOT_INLINE static __attribute__((noinline))
 #define GLOBAL global
@@ -28,7 +29,10 @@
 #define group_id() ((long)get_group_id(0))
 #define group_count() ((long)get_num_groups(0))
 #define group_barrier() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
-#define keep_least atomic_min /* of an int in global memory and another, atomically */
+#define keep_least atomic_min  /* of an int in global memory and another, atomically */
+#define take_ticket atomic_inc /* counts up a group's shared uint, and returns what it was */
+#define quick_exp2 exp2        /* of a float; a result below the normal range may be 0 */
+#define store_vector_once(to, words) (*(to) = (words)) /* a uint4 that need not stay in cache */
 
 /* Halves pass through private memory: PoCL's vload_half and vstore_half assume alignment. */
 INLINE float f16_value(ushort bits) {
@@ -98,6 +102,8 @@ typedef unsigned long ulong;
 #define LONG_MAX 0x7fffffffffffffffL
 
 #define KERNEL extern "C" __global__ __launch_bounds__(GROUP) void
+#define KERNEL_WITHIN(registers) /* a multiprocessor has 65,536 */                                 \
+    extern "C" __global__ __launch_bounds__(GROUP, (65536 / (registers) + GROUP - 1) / GROUP) void
 #define INLINE static __device__ __forceinline__
 #define NOT_INLINE static __device__ __noinline__
 #define GLOBAL
@@ -110,6 +116,8 @@ typedef unsigned long ulong;
 #define group_count() ((long)gridDim.x)
 #define group_barrier() __syncthreads()
 #define keep_least atomicMin
+#define take_ticket(counter) atomicAdd(counter, 1u)
+#define store_vector_once __stcs
 
 #define as_float __uint_as_float
 #define as_uint __float_as_uint
@@ -128,6 +136,12 @@ INLINE ushort f16_bits(float value) {
     return bits;
 }
 
+INLINE float quick_exp2(float t) {
+    float power;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(t));
+    return power;
+}
+
 #endif
 
 #define UNROLLED _Pragma("unroll")
@@ -135,7 +149,11 @@ INLINE ushort f16_bits(float value) {
 
 /* A kernel is given memory as a buffer and an offset in bytes. On a device that uses the host's
  * memory in place, the buffer may be NULL, and the offset is then an address. */
+#ifdef __cplusplus /* an integer would hide from CUDA's compiler that the memory is global */
+#define AT(type, buffer, offset) ((type *)((uchar *)(buffer) + (offset)))
+#else
 #define AT(type, buffer, offset) ((GLOBAL type *)((size_t)(buffer) + (size_t)(offset)))
+#endif
 
 INLINE float bf16_value(ushort bits) {
     return as_float((uint)bits << 16);
@@ -146,5 +164,55 @@ INLINE ushort bf16_bits(float value) {
     uint bits = as_uint(value);
     return (ushort)(value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
 }
+
+/* A *pair* is two 16-bit numbers, as neighbours lie in memory. Making one rounds to nearest even.
+ * The larger of two pairs is taken on each side, and passes over a NaN. */
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+
+INLINE uint bf16_pair(float low, float high) {
+    uint pair;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+
+INLINE uint f16_pair(float low, float high) {
+    uint pair;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+
+INLINE uint larger_bf16_pair(uint a, uint b) {
+    uint pair;
+    asm("max.bf16x2 %0, %1, %2;" : "=r"(pair) : "r"(a), "r"(b));
+    return pair;
+}
+
+INLINE uint larger_f16_pair(uint a, uint b) {
+    uint pair;
+    asm("max.f16x2 %0, %1, %2;" : "=r"(pair) : "r"(a), "r"(b));
+    return pair;
+}
+
+#elif defined(__OPENCL_VERSION__) || defined(__cplusplus)
+
+INLINE uint bf16_pair(float low, float high) {
+    return (uint)bf16_bits(high) << 16 | bf16_bits(low);
+}
+
+INLINE uint f16_pair(float low, float high) {
+    return (uint)f16_bits(high) << 16 | f16_bits(low);
+}
+
+INLINE uint larger_bf16_pair(uint a, uint b) {
+    return bf16_pair(fmax(bf16_value((ushort)a), bf16_value((ushort)b)),
+                     fmax(bf16_value((ushort)(a >> 16)), bf16_value((ushort)(b >> 16))));
+}
+
+INLINE uint larger_f16_pair(uint a, uint b) {
+    return f16_pair(fmax(f16_value((ushort)a), f16_value((ushort)b)),
+                    fmax(f16_value((ushort)(a >> 16)), f16_value((ushort)(b >> 16))));
+}
+
+#endif
 
 #endif

@@ -113,6 +113,7 @@ FLOATING(float) FLOATING(double)
 // An `asm` statement becomes a call of its instruction's name, with its operands in order.
 inline void ptx_cvt_f32_f16(float &to, unsigned short bits) { to = standin_cast<_Float16>(bits); }
 inline void ptx_cvt_rn_f16_f32(unsigned short &to, float x) { to = standin_cast<unsigned short>((_Float16)x); }
+inline void ptx_ex2_approx_ftz_f32(float &to, float x) { to = x < -126 ? 0 : exp2(x); }
 
 extern "C" char __start_shared_arrays[] __attribute__((weak, visibility("hidden")));
 extern "C" char __stop_shared_arrays[] __attribute__((weak, visibility("hidden")));

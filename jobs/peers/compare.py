@@ -5,7 +5,6 @@ The exit status is 1 if a contestant fails or gives a wrong answer. docs/bench.m
 
 import argparse
 import contextlib
-import ctypes.util
 import itertools
 import json
 import os
@@ -23,6 +22,7 @@ import report
 from report import Line
 
 HERE = Path(__file__).resolve().parent
+TCMALLOC = "libtcmalloc_minimal.so.4"
 
 
 def parse() -> tuple[argparse.Namespace, list[Line]]:
@@ -37,6 +37,7 @@ def parse() -> tuple[argparse.Namespace, list[Line]]:
     add("--list", action="store_true", help="print the cases and their contestants, and stop")
     add("--match", default="", metavar="TEXT", help="only the cases whose names hold this")
     add("--only", nargs="+", choices=cases.CONTESTANTS, metavar="NAME", help="these contestants")
+    add("--without", nargs="+", choices=cases.CONTESTANTS, metavar="NAME", default=[])
     add("--shape", type=cases.layout, metavar="AxB[:AXIS]", help="in place of every case's")
     add("--device", choices=["cpu", "cuda"], default="cpu", help="of the tensors")
     add("--ranks", type=int, help="of the sharded contestants; default: 2, or 1 with cuda")
@@ -57,10 +58,10 @@ def parse() -> tuple[argparse.Namespace, list[Line]]:
     path = f"{HERE.parent.parent / 'build'}{os.pathsep}{os.environ['PATH']}"
     settings.program = settings.program or shutil.which("shardloss", path=path) or "shardloss"
 
-    lines = {}
+    lines, wanted = {}, set(settings.only or cases.CONTESTANTS) - set(settings.without)
     for group in settings.groups or cases.TABLE[settings.device]:
         for case in cases.of_group(group, settings.seed):
-            who = tuple(name for name in case.who if name in (settings.only or case.who))
+            who = tuple(name for name in case.who if name in wanted)
             shape, axis = settings.shape or (case.shape, case.axis)
             if who and settings.match in str(case):
                 case = replace(case, who=who, shape=shape, axis=axis)
@@ -74,9 +75,10 @@ def allocator(settings: argparse.Namespace, glibc: bool) -> str | None:
     """With glibc's, page faults would make the peers several times slower."""
     if glibc or settings.device == "cuda":
         return None
-    return ctypes.util.find_library("tcmalloc_minimal") or sys.exit(
-        "tcmalloc is missing: apt-get install libtcmalloc-minimal4"
-    )
+    trial = subprocess.run(["true"], env=os.environ | {"LD_PRELOAD": TCMALLOC}, capture_output=True)
+    if trial.stderr:
+        sys.exit("tcmalloc is missing: apt-get install libtcmalloc-minimal4")
+    return TCMALLOC
 
 
 def run(settings: argparse.Namespace, lines: list[Line], launcher: str, glibc: bool) -> None:

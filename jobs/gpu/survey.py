@@ -168,7 +168,17 @@ class Survey:
         results.unlink(missing_ok=True)
         command = [sys.executable, PACK / "jobs/peers/compare.py", group, "--json", results]
         if self.rehearsal:
-            command += ["--shape", "19x1003", "--ranks", "1", "--seconds", "0", "--without", "liger", "liger-1"]
+            command += [
+                "--shape",
+                "19x1003",
+                "--ranks",
+                "1",
+                "--seconds",
+                "0",
+                "--without",
+                "liger",
+                "liger-1",
+            ]
         else:
             command += ["--device", "cuda", "--seconds", "0.1", "--verbose"]
         outcome = self.attempt(name, command, deadline, **variables)

@@ -2,8 +2,10 @@
 
 import json
 import math
+import os
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -37,6 +39,15 @@ def compare(options, tmp_path, env=None):
     common = ["--program", PROGRAM, "--seconds", 0, "--json", results]
     done = run([sys.executable, script, *options.split(), *common], env)
     return done, json.loads(results.read_text())
+
+
+def test_the_example_in_the_manual():
+    example = (ROOT / "docs/bench.md").read_text().split("```sh\n")[1].split("```")[0]
+    path = f"{Path(PROGRAM).parent}:{Path(sys.executable).parent}:{os.environ['PATH']}"
+    done = run(["bash", "-ec", f'cd "$0"\n{example}', ROOT], {"PATH": path})
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("\n  loss") == 4
+    assert done.stdout.count("| loss-grad, 8 x 32000") == 2
 
 
 def test_a_wrong_answer_fails_the_run_and_gets_no_time(tmp_path):

@@ -62,7 +62,7 @@ def error(case: Case, shard: slice, found: Answers, wanted: Answers) -> float:
     for name, want in wanted.items():
         if name not in found:
             return math.inf
-        got, rows = torch.as_tensor(found[name]).detach(), case.rows
+        got, rows = torch.as_tensor(found[name], device=want.device).detach(), case.rows
         if name == "weight":
             want = want[shard]
             rows = len(want)
@@ -79,5 +79,6 @@ def error(case: Case, shard: slice, found: Answers, wanted: Answers) -> float:
 
 def tolerance(case: Case, name: str) -> float:
     """The peers add long sums in order, and round their 16-bit intermediate results."""
-    ours, theirs = (1e-4, 1e-3) if case.dtype in ("f32", "f64") else (2**-7, 2**-2)
+    wide = case.dtype in ("f32", "f64") and name != "megatron-fused"  # whose gradient is bf16
+    ours, theirs = (1e-4, 1e-3) if wide else (2**-7, 2**-2)
     return ours if is_ours(name) else theirs

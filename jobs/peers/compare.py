@@ -126,7 +126,7 @@ def main() -> int:
         settings.json.write_text(json.dumps(report.records(lines), indent=1) + "\n")
     groups = {line.group: [same for same in lines if same.group == line.group] for line in lines}
     print(
-        f"Times are in ms, on {settings.device}. Sharded contestants have {settings.ranks} ranks."
+        f"Times are in ms, on {settings.device}. Ranks of the sharded contestants: {settings.ranks}."
     )
     for group in groups.values():
         print(f"\n{report.table(group)}")

@@ -119,12 +119,12 @@ def _on_equal_shards(batch: Batch, loss: Callable[[Tensor, Tensor], Tensor]) -> 
     """For libraries that need a padded vocabulary, and logits of [sequence, batch, classes]."""
     width, labels = batch.rows["x"].shape[1], batch.rows["labels"][:, None]
     padding = -(-batch.case.classes // dist.get_world_size()) - width
-    batch.rows["x"] = F.pad(batch.rows["x"].detach(), (0, padding), value=-1e4)
-    padded = step(batch, lambda x: {"loss": loss(x[:, None], labels).mean()})
+    batch.rows["x"] = F.pad(batch.rows["x"].detach(), (0, padding), value=-1e4)[:, None]
+    padded = step(batch, lambda x: {"loss": loss(x, labels).mean()})
 
     def unpadded(x: Tensor) -> Answers:
         found = padded(x)
-        return found | {"gradient": found["gradient"][:, :width]}
+        return found | {"gradient": found["gradient"][:, 0, :width]}
 
     return unpadded
 
@@ -180,7 +180,9 @@ def paddle(batch: Batch) -> Forward:
 
     arrays = {name: tensor.detach().numpy() for name, tensor in batch.rows.items()}
     heads = [paddle.to_tensor(arrays[name], stop_gradient=False) for name in ("x", "other")]
-    index, given = (paddle.to_tensor(a) for a in (arrays["labels"][:, None] % 2, arrays["other"]))
+    index, given = (
+        paddle.to_tensor(a) for a in (arrays["labels"][:, None].astype("i4") % 2, arrays["other"])
+    )
     if batch.case.op == "multiplex":
         return lambda _: {"output": torch.from_dlpack(paddle.multiplex(heads, index).detach())}
     output = paddle.multiplex(heads, index)

@@ -39,7 +39,7 @@ def bare(rows: int, width: int, classes: int, dtype: torch.dtype) -> list[Callab
     """The products that give the logits, the hidden states' gradient and the weight's."""
 
     def product(m: int, n: int, k: int) -> Callable[[], Tensor]:
-        a, b = (torch.randn(k, dtype=dtype).repeat(count, 1) for count in (m, n))
+        a, b = (torch.randn(count, k, dtype=dtype) for count in (m, n))
         if _uses_onednn(a):
             a, b = a.to_mkldnn(), b.to_mkldnn()
         return lambda: F.linear(a, b)

@@ -98,7 +98,7 @@ def draw(lines: list[Line], path: Path) -> None:
     panels = figure.subplots(1, len(lines), sharex=True, sharey=True, squeeze=False)[0]
     for panel, line in zip(panels, lines, strict=True):
         names = [name for name in CONTESTANTS if "time" in line.results.get(name, {})]
-        names = [name for name in names if "mpi" not in name and name != "c-separate"]
+        names = [name for name in names if "-mpi" not in name and name != "c-separate"]
         bars = panel.barh(
             [CONTESTANTS[name][1] for name in names],
             [line.results[name]["time"] for name in names],

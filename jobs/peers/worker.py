@@ -211,6 +211,7 @@ def main() -> None:
         if world.rank == 0:
             with (folder / "results").open("a") as results:
                 print(json.dumps(result), file=results)
+    world.barrier()
     if dist.is_initialized():
         dist.destroy_process_group()
 

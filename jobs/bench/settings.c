@@ -34,41 +34,20 @@ static const char *scaling_name(int index) {
     return (const char *[]){"strong", "weak", NULL}[index];
 }
 
-/* "=VALUE", or "" for a flag or a text that is not set. */
-static void format_value(const struct option_spec *spec, char *text, size_t size) {
-    const char *choice = spec->value;
-    for (int i = 0; spec->choice && i < *spec->choice; i++)
-        choice = strchr(choice, '|') + 1;
-    if (spec->choice)
-        snprintf(text, size, "=%.*s", (int)strcspn(choice, "|"), choice);
-    else if (spec->integer)
-        snprintf(text, size, "=%" PRId64, *spec->integer);
-    else if (spec->real)
-        snprintf(text, size, "=%g", *spec->real);
-    else if (spec->reals)
-        snprintf(text, size, "=%g,%g,%g", spec->reals[0], spec->reals[1], spec->reals[2]);
-    else if (spec->text && *spec->text)
-        snprintf(text, size, "=%s", *spec->text);
-    else
-        snprintf(text, size, "%s", spec->flag && *spec->flag ? "=" : "");
+static void append_option(const struct option_spec *spec, char *text, size_t size) {
+    char value[128] = "";
+    if (spec->real)
+        snprintf(value, sizeof value, "%g", *spec->real);
+    else if (spec->text)
+        snprintf(value, sizeof value, "%s", *spec->text);
+    else if (!spec->flag)
+        option_format(spec, value, sizeof value);
+    size_t used = strlen(text);
+    snprintf(text + used, size - used, "%s--%s%s%s", used ? " " : "", spec->name, *value ? "=" : "",
+             value);
 }
 
-enum { VALUE_SIZE = 64 };
-
-/* Lists the specs whose values are no longer those in `before`. */
-static void list_changes(const struct option_spec *specs, size_t count, char (*before)[VALUE_SIZE],
-                         char *text, size_t size) {
-    size_t used = 0;
-    for (size_t i = 0; i < count && used < size; i++) {
-        char value[VALUE_SIZE];
-        format_value(&specs[i], value, sizeof value);
-        if (strcmp(value, before[i]) != 0)
-            used += snprintf(text + used, size - used, "%s--%s%s", used ? " " : "", specs[i].name,
-                             specs[i].flag ? "" : value);
-    }
-}
-
-/* The specs from the second heading on change what is measured, so results name them. */
+/* The specs from the second heading on change what is measured, so results name those given. */
 static bool parse_specs(struct job *job, int argc, char **argv, const struct option_spec *specs,
                         size_t count, struct bench_settings *settings) {
     char about[1024] = "Time operations beside the fastest plain pass over the same bytes, and "
@@ -76,16 +55,15 @@ static bool parse_specs(struct job *job, int argc, char **argv, const struct opt
     for (int i = 0; bench_ops[i]; i++)
         snprintf(about + strlen(about), sizeof about - strlen(about), "%s%s", i % 5 ? "  " : "\n  ",
                  bench_ops[i]->name);
-    size_t first = 1;
-    while (specs[first].name)
-        first++;
-    char before[count][VALUE_SIZE];
-    for (size_t i = first; i < count; i++)
-        format_value(&specs[i], before[i], VALUE_SIZE);
-    if (!options_parse(job, argc, argv, about, specs, count))
+    struct option_table table = {0};
+    option_table_add(&table, specs, count);
+    if (!option_table_parse(&table, job, argc, argv, about))
         return false;
-    list_changes(specs + first, count - first, before + first, settings->options,
-                 sizeof settings->options);
+    for (size_t i = 0, headings = 0; i < count; i++) {
+        headings += !specs[i].name;
+        if (headings > 1 && table.given[i])
+            append_option(&specs[i], settings->options, sizeof settings->options);
+    }
     return true;
 }
 

@@ -15,7 +15,7 @@ struct bench_settings {
     struct list ops, dtypes, rows, vocabs, ranks, scalings;
     int64_t warmup, iterations, seed;
     enum format format;
-    char options[1024]; /* those below that are not at their defaults, as a command line */
+    char options[1024]; /* those below that were given, as a command line */
 
     /* The tensors. */
     enum memory memory;

@@ -125,9 +125,7 @@ def main() -> int:
     if settings.json:
         settings.json.write_text(json.dumps(report.records(lines), indent=1) + "\n")
     groups = {line.group: [same for same in lines if same.group == line.group] for line in lines}
-    print(
-        f"Times are in ms, on {settings.device}. Ranks of the sharded contestants: {settings.ranks}."
-    )
+    print(f"Times are in ms, on {settings.device}. Ranks, where sharded: {settings.ranks}.")
     for group in groups.values():
         print(f"\n{report.table(group)}")
     failures = [failure for line in lines for failure in report.failures(line)]

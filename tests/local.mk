@@ -2,14 +2,19 @@
 # tests/launch runs it at 1, 2, 3 and 5 ranks. One that needs other conditions goes in
 # RUN_BY_SCRIPTED_TESTS, with a script in SCRIPTED_TESTS.
 C_TESTS = \
+    tests/context/choice \
     tests/context/context \
-    tests/context/no_device
+    tests/context/no_device \
+    tests/context/released \
+    tests/context/wrong_gpu
 RUN_BY_SCRIPTED_TESTS = \
+    tests/context/one_kernel \
     tests/faults/endurance \
     tests/faults/failing_rank \
     tests/faults/same_bits \
     tests/faults/silent_rank
 SCRIPTED_TESTS = \
+    tests/context/bad_cache.sh \
     tests/context/empty_cache.sh \
     tests/faults/algorithms.sh \
     tests/faults/faults.sh \
@@ -48,6 +53,11 @@ INTERPOSE = tests/support/interpose.c tests/support/interpose.h
 INTERPOSE_LINKING = -static \
     -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc,--wrap=posix_memalign \
     -Wl,--wrap=dlsym
+
+# These replace some of OpenCL's functions, which the library looks up by name.
+tests_context_choice_LDFLAGS = -export-dynamic
+tests_context_wrong_gpu_LDFLAGS = -export-dynamic
+tests_context_released_SOURCES = tests/context/released.c tests/context/released.h
 
 # A program that is not named here has one source: its own name with .c.
 tests_faults_failing_rank_SOURCES = tests/faults/failing_rank.c $(INTERPOSE)

@@ -48,9 +48,10 @@ typedef struct {
 #define NO_BAD_ROW 0x7fffffff
 #define BATCH_ROWS 512 /* at most */
 
-/* Where a multiplexed tensor lies in its buffer. */
+/* Where a multiplexed tensor lies in its buffer. A mirror holds only the rows of one launch, so its
+ * `first_row_step` is 0; that of any other tensor is its `row_step`. */
 typedef struct {
-    data_int offset, row_step, step;
+    data_int offset, row_step, step, first_row_step;
 } head_place;
 
 /* A multiplexing call's table. A head_place for each head follows, then an int for each row: the
@@ -64,6 +65,7 @@ typedef struct {
     runs_job runs;
     head_place merged;     /* the output, or the upstream gradient */
     data_int first, count; /* of the heads in this launch */
+    data_int first_row;
     data_int backward;
     data_int batch_rows; /* cpu shape: if not 0, rows are short, and go so many at a time */
 } multiplex_job;

@@ -8,6 +8,11 @@ INLINE GLOBAL int *choices_in(GLOBAL table_start *table) {
     return (GLOBAL int *)(places_in(table) + table->heads);
 }
 
+/* Of the launch's first row. NULL for a gradient that is absent. */
+INLINE target start_of(target buffer, head_place place, long first_row) {
+    return AT(uchar, buffer, place.offset + first_row * place.first_row_step);
+}
+
 /* Checks an index on the device, and enters it in the table. */
 KERNEL choose(choose_job job, GLOBAL table_start *table, source index) {
     long share = job.rows / group_count() + 1, first = share * group_id();
@@ -119,7 +124,7 @@ INLINE void route_batches(multiplex_job job, GLOBAL table_start *table, target s
     head_set heads = {job.first, job.count, job.count == table->heads};
     for (int i = 0; i < job.count; i++) {
         head_place place = places_in(table)[job.first + i];
-        heads.starts[i] = AT(uchar, buffers[i], place.offset);
+        heads.starts[i] = start_of(buffers[i], place, job.first_row);
         heads.row_steps[i] = place.row_step;
     }
     long share = job.runs.rows / get_global_size(0) + 1, step = job.merged.row_step;
@@ -130,8 +135,8 @@ INLINE void route_batches(multiplex_job job, GLOBAL table_start *table, target s
     b.is_large = job.runs.rows * b.row_bytes > CACHED_BYTES / table->heads;
     for (b.end = min(b.first + share, job.runs.rows); b.first < b.end; b.first += b.rows) {
         b.rows = min(job.batch_rows, b.end - b.first);
-        b.choices = choices_in(table) + b.first;
-        target rows = AT(uchar, merged, job.merged.offset) + b.first * step;
+        b.choices = choices_in(table) + job.first_row + b.first;
+        target rows = start_of(merged, job.merged, job.first_row) + b.first * step;
         if (!job.backward)
             gather_batch(b, rows, step, &heads);
         for (int i = 0; job.backward && i < job.count; i++)
@@ -142,12 +147,12 @@ INLINE void route_batches(multiplex_job job, GLOBAL table_start *table, target s
 }
 #endif
 
-INLINE target piece_in(target buffer, head_place place, piece p) {
-    return AT(uchar, buffer, place.offset) + p.row * place.row_step + p.first * place.step;
+INLINE target piece_in(target buffer, head_place place, long first_row, piece p) {
+    return start_of(buffer, place, first_row) + p.row * place.row_step + p.first * place.step;
 }
 
 KERNEL multiplex(multiplex_job job, GLOBAL table_start *table, target scratch,
-                      target merged EACH_HEAD(PARAMETER)) {
+                 target merged EACH_HEAD(PARAMETER)) {
     if (job.count == 0 || table->bad_row != NO_BAD_ROW)
         return;
 #if !GPU_SHAPE
@@ -161,17 +166,18 @@ KERNEL multiplex(multiplex_job job, GLOBAL table_start *table, target scratch,
     GLOBAL const head_place *places = places_in(table) + job.first;
     job.runs.widen = WIDEN_NONE;
     EACH_PIECE(p, job.runs) {
-        uint chosen = choices_in(table)[p.row] - job.first;
-        target whole = piece_in(merged, job.merged, p);
+        uint chosen = choices_in(table)[job.first_row + p.row] - job.first;
+        target whole = piece_in(merged, job.merged, job.first_row, p);
         if (!job.backward && chosen < job.count) {
             uint wanted = chosen;
-            move_piece(whole, job.merged.step, piece_in(HEAD_BUFFER, places[wanted], p),
-                       places[wanted].step, job.runs, p);
+            move_piece(whole, job.merged.step,
+                       piece_in(HEAD_BUFFER, places[wanted], job.first_row, p), places[wanted].step,
+                       job.runs, p);
         }
         for (uint wanted = 0; job.backward && wanted < job.count; wanted++) {
             target buffer = HEAD_BUFFER;
             if (buffer || places[wanted].offset)
-                move_piece(piece_in(buffer, places[wanted], p), places[wanted].step,
+                move_piece(piece_in(buffer, places[wanted], job.first_row, p), places[wanted].step,
                            wanted == chosen ? whole : 0,
                            wanted == chosen ? job.merged.step : job.runs.size, job.runs, p);
         }

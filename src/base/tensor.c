@@ -70,6 +70,20 @@ sl_tensor sl_tensor_packed_at(const sl_tensor *model, sl_place place) {
     return tensor;
 }
 
+sl_tensor sl_tensor_rows(const sl_tensor *whole, int64_t first, int64_t count) {
+    sl_tensor part = *whole;
+    int64_t skipped = first * whole->strides[0] * whole->element_bytes;
+    part.elements = whole->elements / whole->shape[0] * count;
+    part.shape[0] = count;
+    part.strides[0] = count > 1 ? whole->strides[0] : 0;
+    part.host = whole->host ? whole->host + skipped : NULL;
+    part.offset += whole->memory ? skipped : 0;
+    part.address += skipped;
+    part.low -= skipped;
+    part.high -= skipped;
+    return part;
+}
+
 bool sl_tensor_is_float(const sl_tensor *tensor) {
     DLDataType type = tensor->type;
     return (type.code == kDLFloat && type.bits >= 16 && type.bits <= 64) ||

@@ -64,6 +64,9 @@ static inline sl_place sl_tensor_place(const sl_tensor *view) {
 sl_tensor sl_tensor_packed(const sl_tensor *model, void *host, sl_memory memory);
 sl_tensor sl_tensor_packed_at(const sl_tensor *model, sl_place place);
 
+/* A run along the first axis of a tensor that is not empty. It keeps the whole tensor's span. */
+sl_tensor sl_tensor_rows(const sl_tensor *whole, int64_t first, int64_t count);
+
 bool sl_tensor_is_float(const sl_tensor *tensor); /* f32, bf16, f16 or f64 */
 bool sl_tensor_is_integer(const sl_tensor *tensor);
 bool sl_same_type(const sl_tensor *a, const sl_tensor *b);

@@ -5,6 +5,8 @@
 /* Rows of a device's index that one work-item checks. */
 enum { GPU_CHOICES = 4, CPU_CHOICES = 32768 };
 
+enum { MIRROR_BYTES = 1 << 30, MIRROR_ALIGNMENT = 128 }; /* at most, for all tensors together */
+
 /* The cpu shape batches rows up to this length, in batches that stay in the nearest cache. */
 enum { SHORT_ROW_BYTES = 2048, BATCH_BYTES = 8192 };
 
@@ -79,32 +81,44 @@ static bool find_step(const sl_tensor *tensor, int64_t *step) {
     return true;
 }
 
-/* `mirrors` counts the bytes that are mirrored so far. */
-static void place(sl_routing *r, sl_head *head, int64_t *mirrors) {
-    sl_device *device = r->task.device;
+static void place(const sl_device *device, sl_head *head) {
     const sl_tensor *tensor = &head->tensor;
-    int64_t size = tensor->element_bytes;
+    int64_t size = tensor->element_bytes, row_step = tensor->strides[0] * size;
     head->memory = tensor->memory;
-    head->place = (head_place){sl_tensor_place(tensor).offset, tensor->strides[0] * size, size};
+    head->place = (head_place){sl_tensor_place(tensor).offset, row_step, size, row_step};
     head->mirrored =
         tensor->elements && (!find_step(tensor, &head->place.step) || !sl_in_reach(device, tensor));
-    if (head->mirrored) {
-        head->place = (head_place){*mirrors, r->width * size, size};
-        /* Anything above the limit is refused, so the sum need not be exact there. */
-        *mirrors += sl_round_up(sl_min(tensor->elements * size, INT64_C(1) << 48), 128);
-    }
+}
+
+static bool place_mirrors(sl_routing *r, int64_t count) {
+    sl_device *device = r->task.device;
+    sl_buffer *mirrors = &r->task.mover->mirrors;
+    /* A row above the limit is refused, so its size need not be exact there. */
+    int64_t size = r->merged->tensor.element_bytes;
+    int64_t row_bytes = sl_min(r->width, INT64_C(1) << 44) * size;
+    int64_t room = sl_min(MIRROR_BYTES, (int64_t)device->buffer_limit) / count - MIRROR_ALIGNMENT;
+    r->slab_rows = sl_max(1, sl_min(r->rows, room / row_bytes));
+    int64_t bytes = sl_round_up(r->slab_rows * row_bytes, MIRROR_ALIGNMENT), offset = 0;
+    if (!sl_buffer_reserve(device, mirrors, count * bytes, false, r->task.error))
+        return false;
+    for (sl_head *head = r->heads; head <= r->merged; head++)
+        if (head->mirrored) {
+            head->memory = mirrors->memory;
+            head->place = (head_place){offset, row_bytes, size, 0};
+            offset += bytes;
+        }
+    return true;
 }
 
 static bool place_all(sl_routing *r) {
-    sl_buffer *mirrors = &r->task.mover->mirrors;
-    int64_t bytes = 0;
-    for (int i = 0; i <= r->count; i++)
-        place(r, &r->heads[i], &bytes);
-    if (bytes && !sl_buffer_reserve(r->task.device, mirrors, bytes, false, r->task.error))
+    int64_t mirrored = 0;
+    for (sl_head *head = r->heads; head <= r->merged; head++) {
+        place(r->task.device, head);
+        mirrored += head->mirrored;
+    }
+    r->slab_rows = r->rows;
+    if (mirrored && !place_mirrors(r, mirrored))
         return false;
-    for (int i = 0; i <= r->count; i++)
-        if (r->heads[i].mirrored)
-            r->heads[i].memory = mirrors->memory;
     for (int i = 0; i < r->count; i++)
         places_of(r)[i] = r->heads[i].place;
     return true;
@@ -112,18 +126,18 @@ static bool place_all(sl_routing *r) {
 
 /* While the index is unchecked, an output's mirror starts with what the output holds, so that a
  * bad index changes nothing. */
-static bool move_mirrors(sl_routing *r, bool returning) {
+static bool move_mirrors(sl_routing *r, int64_t first_row, int64_t rows, bool returning) {
     bool ok = true;
     for (sl_head *head = r->heads; ok && head <= r->merged; head++) {
         bool is_output = (head == r->merged) != r->backward;
         if (!head->mirrored)
             continue;
-        sl_tensor mirror =
-            sl_tensor_packed_at(&head->tensor, (sl_place){head->memory, head->place.offset});
+        sl_tensor slab = sl_tensor_rows(&head->tensor, first_row, rows);
+        sl_tensor mirror = sl_tensor_packed_at(&slab, (sl_place){head->memory, head->place.offset});
         if (returning && is_output)
-            ok = sl_task_move(&r->task, &mirror, &head->tensor);
+            ok = sl_task_move(&r->task, &mirror, &slab);
         else if (!returning && (!is_output || r->index.memory))
-            ok = sl_task_move(&r->task, &head->tensor, &mirror);
+            ok = sl_task_move(&r->task, &slab, &mirror);
     }
     return ok;
 }
@@ -157,11 +171,13 @@ static int64_t batch_rows(const sl_routing *r, int first, int count) {
     return fits ? sl_min(BATCH_ROWS, BATCH_BYTES / bytes) : 0;
 }
 
-static bool launch(sl_routing *r, const sl_kernel *kernel, int first) {
+static bool launch(sl_routing *r, const sl_kernel *kernel, int64_t first_row, int64_t rows,
+                   int first) {
     const sl_tensor *merged = &r->merged->tensor;
-    multiplex_job work = {.runs = {r->rows, r->width, .size = merged->element_bytes},
+    multiplex_job work = {.runs = {rows, r->width, .size = merged->element_bytes},
                           .merged = r->merged->place,
                           .first = first,
+                          .first_row = first_row,
                           .count = sl_min(HEADS, r->count - first),
                           .backward = r->backward};
     sl_memory buffers[3 + HEADS] = {r->task.event->table.memory, r->task.mover->scratch.memory,
@@ -173,7 +189,7 @@ static bool launch(sl_routing *r, const sl_kernel *kernel, int first) {
     }
     if (present == 0)
         return true;
-    int64_t bytes = merged->elements * merged->element_bytes * (r->backward ? present : 1);
+    int64_t bytes = rows * r->width * merged->element_bytes * (r->backward ? present : 1);
     int64_t groups = sl_share_runs(r->task.device, &work.runs, bytes);
     work.batch_rows = batch_rows(r, first, (int)work.count);
     if (work.batch_rows) {
@@ -183,6 +199,13 @@ static bool launch(sl_routing *r, const sl_kernel *kernel, int first) {
     return sl_kernel_launch(r->task.device, kernel, &work, buffers, groups, r->task.error);
 }
 
+static bool route_slab(sl_routing *r, const sl_kernel *kernel, int64_t first_row, int64_t rows) {
+    bool ok = move_mirrors(r, first_row, rows, false);
+    for (int first = 0; ok && first < r->count; first += HEADS)
+        ok = launch(r, kernel, first_row, rows, first);
+    return ok && move_mirrors(r, first_row, rows, true);
+}
+
 static void route(sl_routing *r) {
     sl_task *task = &r->task;
     sl_kernel *choose = NULL, *kernel = NULL;
@@ -190,11 +213,9 @@ static void route(sl_routing *r) {
               sl_kernel_get(task->device, &multiplex_program, "", &kernel, task->error) &&
               (!r->index.memory ||
                sl_kernel_get(task->device, &choose_program, "", &choose, task->error)) &&
-              move_mirrors(r, false) && send_table(r, choose);
-    for (int first = 0; ok && first < r->count; first += HEADS)
-        ok = launch(r, kernel, first);
-    if (ok)
-        move_mirrors(r, true);
+              send_table(r, choose);
+    for (int64_t row = 0; ok && row < r->rows; row += r->slab_rows)
+        ok = route_slab(r, kernel, row, sl_min(r->slab_rows, r->rows - row));
 }
 
 shardloss_status shardloss_multiplex(shardloss_context *context, const DLTensor *const *inputs,

@@ -21,6 +21,7 @@ typedef struct sl_routing {
     sl_head *merged;
     sl_tensor index;
     int64_t rows, width;
+    int64_t slab_rows; /* that go at a time, so that the mirrors fit in one buffer */
 } sl_routing;
 
 /* Checks everything but the index's values. `heads` may be NULL for a gradient. */

@@ -35,7 +35,7 @@ static bool tune(const char *list, const char *name, long most, int *value, sl_e
 /* A larger group and more loads in flight hide more latency, and take more registers. A CPU that
  * runs the gpu shape only emulates a group, so a small one serves. */
 static bool choose_constants(sl_device *device, sl_error *error) {
-    device->group = !device->gpu_shape ? 1 : device->is_gpu ? 256 : 16;
+    device->group = !device->gpu_shape ? 1 : device->is_gpu ? 512 : 16;
     while (device->group > device->most_group)
         device->group /= 2;
     device->unroll = device->gpu_shape ? 4 : 2;

@@ -37,8 +37,9 @@ typedef struct sl_device {
     int most_group;
     int unroll; /* loads in flight a work-item */
     uint64_t buffer_limit;
-    double timeout;     /* for the kernel cache's lock */
-    sl_kernel *kernels; /* built so far */
+    int64_t cache_bytes; /* of its last level; 0 if unknown */
+    double timeout;      /* for the kernel cache's lock */
+    sl_kernel *kernels;  /* built so far */
 } sl_device;
 
 /* Where this rank stands among those of its node. */

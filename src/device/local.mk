@@ -20,6 +20,8 @@ libshardloss_la_SOURCES += \
     src/device/opencl/open.c \
     src/device/opencl/opencl.c src/device/opencl/opencl.h \
     src/device/opencl/pocl.c src/device/opencl/pocl.h \
+    src/device/opencl/pocl_cache.c src/device/opencl/pocl_cache.h \
     src/device/opencl/queue.c src/device/opencl/queue.h \
+    src/device/opencl/signals.c src/device/opencl/signals.h \
     src/device/opencl/staging.c src/device/opencl/staging.h \
     src/device/opencl/state.h

@@ -66,7 +66,8 @@ static void try_device(const sl_device *device, sl_error *error) {
     if (!sl_scratch_reserve(&memory, sizeof(trial), error))
         return;
     if (!sl_context_open(&alone, &config) || alone.error.status || solve(&alone, memory.data))
-        sl_set_error(error, alone.error.status, "trying %s: %s", device->name, alone.error.message);
+        sl_set_error(error, alone.error.status, "trying %s on a known problem: %s", device->name,
+                     alone.error.message);
     for (int row = 0; row < ROWS && error->status == SHARDLOSS_OK; row++)
         if (!row_is_right(memory.data, row))
             sl_set_error(error, SHARDLOSS_DEVICE_ERROR,
@@ -79,8 +80,9 @@ static void try_device(const sl_device *device, sl_error *error) {
 
 static void start(shardloss_context *context, const shardloss_config *config) {
     if (sl_context_open(context, config)) {
-        if (context->error.status == SHARDLOSS_OK && context->device.is_gpu)
-            try_device(&context->device, &context->error);
+        const sl_device *device = &context->device;
+        if (context->error.status == SHARDLOSS_OK && device->is_gpu && !device->is_simulator)
+            try_device(device, &context->error);
         sl_agree_on_error(context);
     }
     context->failed = context->error.status != SHARDLOSS_OK;

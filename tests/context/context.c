@@ -1,6 +1,5 @@
 /* Making contexts, and the calls of context.h. */
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "../loss/trial.h"
@@ -70,16 +69,8 @@ static void threads_can_be_changed(void) {
                   "threads");
 }
 
-static void unset(void *name) {
-    unsetenv(name);
-}
-
-static void set_for_this_test(const char *name, const char *value) {
-    setenv(name, value, 1);
-    defer(unset, (void *)name);
-}
-
 static void environment_sets_the_shape_unless_the_config_does(void) {
+    SKIP_ON_CUDA();
     shardloss_config config = config_of(PLAIN_CONTEXT);
     set_for_this_test("SHARDLOSS_KERNEL_SHAPE", "");
     shardloss_info chosen = info_of(scratch_context(config));
@@ -91,6 +82,7 @@ static void environment_sets_the_shape_unless_the_config_does(void) {
 }
 
 static void environment_names_the_device(void) {
+    SKIP_ON_CUDA();
     const char *name = info_of(shared_context(PLAIN_CONTEXT)).device;
     set_for_this_test("SHARDLOSS_DEVICE", name);
     expect_true(strcmp(info_of(scratch_context(config_of(PLAIN_CONTEXT))).device, name) == 0);
@@ -101,11 +93,9 @@ static void environment_names_the_device(void) {
 
 static void bad_environment_on_one_rank(void) {
     static const char *const settings[][2] = {
-        {"SHARDLOSS_DEVICE", "no such device"},
-        {"SHARDLOSS_DEVICE", "99"},
-        {"SHARDLOSS_KERNEL_SHAPE", "round"},
-        {"SHARDLOSS_TIMEOUT", "soon"},
-        {"SHARDLOSS_TIMEOUT", "-1"},
+        {"SHARDLOSS_DEVICE", "no such device"}, {"SHARDLOSS_DEVICE", "99"},
+        {"SHARDLOSS_DEVICE", "cuda:first"},     {"SHARDLOSS_KERNEL_SHAPE", "round"},
+        {"SHARDLOSS_TIMEOUT", "soon"},          {"SHARDLOSS_TIMEOUT", "-1"},
     };
     for (size_t i = 0; i < COUNT(settings); i++) {
         describe("%s=%s", settings[i][0], settings[i][1]);
@@ -134,9 +124,11 @@ static void bad_config_on_one_rank(void) {
         REFUSED_CONFIG(kind, last, "latency", config.latency = -1);
         REFUSED_CONFIG(kind, last, "threads", config.threads = -1);
         REFUSED_CONFIG(kind, last, "shape", config.kernel_shape = 9);
-        REFUSED_CONFIG(kind, last, "in-order", config.queue = unordered);
+        REFUSED_CONFIG(kind, last, "device", config.device.device_type = kDLMetal);
+        if (!on_cuda())
+            REFUSED_CONFIG(kind, last, "in-order", config.queue = unordered);
     }
-    clReleaseCommandQueue(unordered);
+    release_queue(unordered);
 }
 
 static void bad_ranks(void) {
@@ -168,11 +160,29 @@ static void communicator_is_duplicated(void) {
 }
 
 static void queue_is_retained(void) {
+    SKIP_ON_CUDA();
     shardloss_config config = config_of(PLAIN_CONTEXT);
     config.queue = new_queue(0);
     shardloss_context *context = scratch_context(config);
-    clReleaseCommandQueue(config.queue);
+    release_queue(config.queue);
     expect_right_loss(context, (placement){even_shard(99), .layout.queue = config.queue});
+}
+
+static void queue_can_be_changed(void) {
+    SKIP_ON_CUDA();
+    shardloss_context *context = scratch_context(config_of(CALLERS_QUEUE));
+    cl_context owner = NULL;
+    cl_device_id device = NULL;
+    clGetCommandQueueInfo(callers_queue(), CL_QUEUE_CONTEXT, sizeof(cl_context), &owner, NULL);
+    clGetCommandQueueInfo(callers_queue(), CL_QUEUE_DEVICE, sizeof(cl_device_id), &device, NULL);
+    cl_command_queue sibling = clCreateCommandQueue(owner, device, 0, NULL), foreign = new_queue(0);
+    expect_status(context, shardloss_context_set_queue(context, foreign),
+                  SHARDLOSS_INVALID_ARGUMENT, "another");
+    expect_ok(context, shardloss_context_set_queue(context, sibling));
+    release_queue(foreign);
+    release_queue(sibling);
+    expect_true(info_of(context).queue == sibling);
+    expect_right_loss(context, (placement){even_shard(99), .layout.queue = sibling});
 }
 
 static void agree_spreads_the_lowest_failure(void) {
@@ -228,6 +238,7 @@ int main(int argc, char **argv) {
                           TEST(bad_ranks),
                           TEST(communicator_is_duplicated),
                           TEST(queue_is_retained),
+                          TEST(queue_can_be_changed),
                           TEST(agree_spreads_the_lowest_failure),
                           TEST_AT(even_shards_tile_the_vocabulary, 1, 1),
                           TEST_AT(version_is_the_packages, 1, 1)};

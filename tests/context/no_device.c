@@ -13,6 +13,7 @@ static void message_says_what_to_install(void) {
 
 int main(int argc, char **argv) {
     setenv("OCL_ICD_VENDORS", "/nonexistent/", 1);
+    unsetenv("SHARDLOSS_DEVICE");
     unsetenv("OCL_ICD_FILENAMES");
     const test tests[] = {TEST(message_says_what_to_install)};
     return run_once(argc, argv, tests, COUNT(tests));

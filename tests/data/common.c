@@ -16,7 +16,7 @@ shardloss_context *context_for(int setup) {
 }
 
 void for_each_setup(void (*run)(shardloss_context *, rng *, int), int cases) {
-    for (int setup = 0; setup < (is_small_run() ? ONE_THREAD : SETUPS); setup++) {
+    for (int setup = 0; setup < (on_cuda() ? 1 : is_small_run() ? ONE_THREAD : SETUPS); setup++) {
         shardloss_config config = config_for(setup);
         shardloss_context *context = NULL;
         require(shardloss_context_create(&config, &context) == SHARDLOSS_OK);

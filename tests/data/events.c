@@ -35,6 +35,7 @@ static void *open_soon(void *gate) {
 
 /* Even a context's first calls, which build kernels and pin memory, must not wait for the queue. */
 static void calls_return_while_the_queue_is_held(void) {
+    SKIP_ON_CUDA();
     for (int setup = 0; setup <= OWN_MEMORY; setup++) {
         describe("setup %d", setup);
         rng random = {1};
@@ -82,6 +83,7 @@ static void calls_return_while_the_queue_is_held(void) {
 }
 
 static void the_source_and_the_context_may_go_first(void) {
+    SKIP_ON_CUDA();
     for (int setup = 0; setup <= OWN_MEMORY; setup++) {
         describe("setup %d", setup);
         rng random = {2};
@@ -154,6 +156,7 @@ static void failing_case(shardloss_context *context, rng *random, int number) {
 }
 
 static void a_failure_in_the_queue_reaches_the_event(void) {
+    SKIP_ON_CUDA();
     for_each_setup(failing_case, 1);
 }
 
@@ -169,6 +172,7 @@ static shardloss_status route_through_staging(shardloss_context *context, tensor
 }
 
 static void each_failure_is_an_error_and_the_context_lives_on(void) {
+    SKIP_ON_CUDA();
     const call_kind kinds[] = {HOST_ALLOCATION, DEVICE_ALLOCATION, KERNEL_BUILD, KERNEL_LAUNCH};
     for (size_t k = 0; k < COUNT(kinds); k++) {
         int64_t spared = 0;
@@ -215,6 +219,7 @@ static void staging_is_bounded_and_reused(void) {
 }
 
 static void launches_do_not_grow_with_the_rows(void) {
+    SKIP_ON_CUDA();
     shardloss_context *context = context_for(0);
     const int64_t rows[] = {50000, 50000, 3, 700};
     for (size_t i = 0; i < COUNT(rows); i++) {
@@ -237,6 +242,41 @@ static void launches_do_not_grow_with_the_rows(void) {
     }
 }
 
+/* Each tensor is nearly twice the limit. The index is on the host, and then on the device. */
+static void host_tensors_may_exceed_the_buffer_limit(void) {
+    SKIP_ON_CUDA();
+    for (int setup = 0; setup < SETUPS; setup++) {
+        describe("setup %d", setup);
+        rng random = {6};
+        faked_buffer_limit = 5 << 20;
+        shardloss_context *context = context_for(setup);
+        faked_buffer_limit = 0;
+        dimensions dims = matrix(ROWS, COLUMNS);
+        tensor *heads[] = {random_tensor(&random, F32, dims, (layout){0}),
+                           random_tensor(&random, F32, dims, by_columns)};
+        tensor *merged = tensor_new(F32, dims, (layout){0});
+        tensor *gradient = tensor_new(F32, dims, (layout){0});
+        tensor *index = tensor_new(I32, (dimensions){1, {ROWS}, 0},
+                                   layout_on(setup & ONE_THREAD ? context : NULL, NULL));
+        for (int row = 0; row < ROWS; row++)
+            tensor_set(index, 0, row, one_in(&random, 2));
+        tensors_before_call();
+        expect_ok(context,
+                  shardloss_multiplex(context, (const DLTensor *[]){dl(heads[0]), dl(heads[1])}, 2,
+                                      dl(index), dl(merged), NULL));
+        expect_ok(context, shardloss_multiplex_grad(context, dl(merged), dl(index),
+                                                    (DLTensor *[]){NULL, dl(gradient)}, 2, NULL));
+        for (int row = 0; row < ROWS; row++) {
+            int head = (int)tensor_get(index, 0, row);
+            expect_column(merged, heads[head], row);
+            expect_column(gradient, head ? heads[1] : NULL, row);
+        }
+        expect_ok(context, shardloss_zero(context, dl(merged), NULL));
+        expect_elements(merged, NULL);
+        release_scratch();
+    }
+}
+
 int main(int argc, char **argv) {
     static const test tests[] = {
         LOCAL_TEST(calls_return_while_the_queue_is_held),
@@ -245,6 +285,7 @@ int main(int argc, char **argv) {
         LOCAL_TEST(each_failure_is_an_error_and_the_context_lives_on),
         LOCAL_TEST(staging_is_bounded_and_reused),
         LOCAL_TEST(launches_do_not_grow_with_the_rows),
+        TEST_AT(host_tensors_may_exceed_the_buffer_limit, 1, 1),
         LOCAL_TEST(a_failure_in_the_queue_reaches_the_event),
     };
     return run_data_tests(argc, argv, tests, COUNT(tests));

@@ -6,7 +6,7 @@
 static void check_transfer(shardloss_context *context, tensor *source, tensor *target) {
     shardloss_event *event = NULL;
     tensors_before_call();
-    bool reads = source->dl.device.device_type == kDLOpenCL;
+    bool reads = source->dl.device.device_type != kDLCPU;
     expect_ok(context, (reads ? shardloss_readback : shardloss_upload)(context, dl(source),
                                                                        dl(target), &event));
     expect_completes(event);
@@ -162,6 +162,45 @@ static void complex_numbers_at_odd_addresses(void) {
     for_each_setup(complex_case, 4);
 }
 
+static void copy_case(shardloss_context *context, rng *random, int number) {
+    DLDataType type = draw_type(random);
+    dimensions dims = draw_dimensions(random, 0, is_small_run() ? 300 : 30000);
+    layout how = layout_on(context, number % 2 ? random : NULL);
+    tensor *source = random_tensor(random, type, dims, how), *target = tensor_new(type, dims, how);
+    tensors_before_call();
+    expect_ok(context, shardloss_copy(context, dl(source), dl(target), NULL));
+    if (source->rows * source->columns > 0)
+        expect_status(context, shardloss_copy(context, dl(target), dl(target), NULL),
+                      SHARDLOSS_INVALID_ARGUMENT, "overlap");
+    tensors_after_call();
+    expect_elements(target, source);
+    expect_only_written(&target, 1);
+}
+
+static void copies_on_the_device(void) {
+    for_each_setup(copy_case, 8);
+}
+
+static void allocated_memory_holds_a_tensor(void) {
+    rng random = {5};
+    shardloss_context *context = context_for(0);
+    tensor *source = random_tensor(&random, I32, matrix(5, 7), (layout){0});
+    tensor *target = tensor_new(I32, matrix(5, 7), (layout){0});
+    DLTensor remote = source->dl;
+    shardloss_event *events[2];
+    expect_true(shardloss_allocate(context, SIZE_MAX / 2, &remote) != SHARDLOSS_OK);
+    expect_ok(context, shardloss_allocate(context, sizeof(int32_t[5][7]), &remote));
+    expect_ok(context, shardloss_upload(context, dl(source), &remote, &events[0]));
+    expect_ok(context, shardloss_readback(context, &remote, dl(target), &events[1]));
+    shardloss_free(context, &remote);
+    expect_true(remote.data == NULL);
+    shardloss_free(context, &remote);
+    expect_ok(context, shardloss_wait(context));
+    expect_completes(events[0]);
+    expect_completes(events[1]);
+    expect_elements(target, source);
+}
+
 static void refuse(shardloss_context *context, const DLTensor *source, DLTensor *target,
                    const char *words) {
     shardloss_event *event = NULL;
@@ -190,7 +229,8 @@ static void bad_arguments_are_refused(void) {
     refuse(context, dl(source), dl(overlapping), "target|overlap");
     refuse(context, dl(target), dl(target), "source|on the device");
     refuse(context, dl(source), dl(source), "target|host memory");
-    refuse(context, &outside, dl(target), "source|outside");
+    if (!on_cuda()) /* where an address does not tell its allocation's size */
+        refuse(context, &outside, dl(target), "source|outside");
     refuse(context, NULL, dl(target), "source|NULL");
     expect_status(context, shardloss_upload(context, dl(source), dl(source), NULL),
                   SHARDLOSS_INVALID_ARGUMENT, "source|host memory");
@@ -214,6 +254,8 @@ int main(int argc, char **argv) {
         LOCAL_TEST(sources_may_repeat_their_elements),
         LOCAL_TEST(many_axes),
         LOCAL_TEST(complex_numbers_at_odd_addresses),
+        LOCAL_TEST(copies_on_the_device),
+        LOCAL_TEST(allocated_memory_holds_a_tensor),
         LOCAL_TEST(bad_arguments_are_refused),
     };
     return run_data_tests(argc, argv, tests, COUNT(tests));

@@ -28,6 +28,7 @@ typedef struct deferred {
 static int rank, ranks, failures;
 static int report_fd = STDOUT_FILENO;
 static const test *current;
+static bool is_skipped;
 static shardloss_kernel_shape shape;
 static char description[512];
 static deferred *cleanups;
@@ -46,6 +47,10 @@ int world_rank(void) {
 
 int world_ranks(void) {
     return ranks;
+}
+
+void skip_test(void) {
+    is_skipped = true;
 }
 
 void describe(const char *format, ...) {
@@ -140,6 +145,23 @@ void release_scratch(void) {
     }
 }
 
+typedef struct variable {
+    const char *name, *value;
+} variable;
+
+static void set_variable(void *object) {
+    const variable *v = object;
+    require(!(v->value ? setenv(v->name, v->value, 1) : unsetenv(v->name)));
+}
+
+void set_for_this_test(const char *name, const char *value) {
+    const char *now = getenv(name);
+    variable *before = scratch(1, sizeof *before);
+    *before = (variable){name, now ? memcpy(scratch(strlen(now) + 1, 1), now, strlen(now)) : NULL};
+    defer(set_variable, before);
+    set_variable(&(variable){name, value});
+}
+
 uint64_t digest_bytes(uint64_t digest, const void *bytes, size_t size) {
     for (size_t i = 0; i < size; i++)
         digest = (digest + ((const unsigned char *)bytes)[i] + 1) * 0x9e3779b97f4a7c15U;
@@ -153,10 +175,13 @@ static void run_on_all_ranks(void **state) {
     signal(SIGILL, SIG_DFL);
     current = *state;
     failures = 0;
+    is_skipped = false;
     description[0] = '\0';
     current->run();
     release_scratch();
     assert_false(any_rank_failed());
+    if (is_skipped)
+        skip();
 }
 
 static int run_group(const char *name, const test *tests, size_t count) {

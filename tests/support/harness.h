@@ -38,6 +38,9 @@ shardloss_kernel_shape test_shape(void);
 int world_rank(void);
 int world_ranks(void);
 
+/* Reports the test as skipped, once it returns. All ranks call it. */
+void skip_test(void);
+
 /* Names the input in hand, for the failures that follow in this test. */
 void describe(const char *format, ...) PRINTF_LIKE(1);
 
@@ -75,6 +78,9 @@ bool any_rank_failed(void);
 void *scratch(size_t count, size_t size);
 void defer(void (*release)(void *), void *object);
 void release_scratch(void);
+
+/* Sets an environment variable, or unsets it for NULL, for as long as scratch memory lasts. */
+void set_for_this_test(const char *name, const char *value);
 
 /* Folds bytes into a hash. Start from 0. */
 uint64_t digest_bytes(uint64_t digest, const void *bytes, size_t size);

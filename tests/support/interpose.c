@@ -117,6 +117,16 @@ static cl_int event_info(cl_event event, cl_event_info name, size_t size, void *
     return code;
 }
 
+uint64_t faked_buffer_limit;
+
+static cl_int device_info(cl_device_id id, cl_device_info name, size_t size, void *value,
+                          size_t *used) {
+    cl_int code = clGetDeviceInfo(id, name, size, value, used);
+    if (faked_buffer_limit && name == CL_DEVICE_MAX_MEM_ALLOC_SIZE)
+        *(cl_ulong *)value = faked_buffer_limit;
+    return code;
+}
+
 /* The library looks its driver's functions up by name. */
 WRAP(void *, dlsym, void *library, const char *name) {
     const struct {
@@ -124,6 +134,7 @@ WRAP(void *, dlsym, void *library, const char *name) {
         void *function;
     } replaced[] = {{"clCreateBuffer", (void *)create_buffer},
                     {"clGetDeviceIDs", (void *)find_devices},
+                    {"clGetDeviceInfo", (void *)device_info},
                     {"clBuildProgram", (void *)build_program},
                     {"clEnqueueNDRangeKernel", (void *)launch_kernel},
                     {"clGetEventInfo", (void *)event_info}};

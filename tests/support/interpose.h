@@ -40,4 +40,7 @@ void before_call(call_kind kind, int64_t spared, void (*action)(void));
  */
 extern atomic_bool commands_fail;
 
+/* If not 0, what OpenCL devices give as their limit on a buffer. */
+extern uint64_t faked_buffer_limit;
+
 #endif

@@ -9,6 +9,15 @@
 
 bool on_cuda(void);
 
+/* Starts a test that makes OpenCL calls of its own, or intercepts the library's. */
+#define SKIP_ON_CUDA()                                                                             \
+    do {                                                                                           \
+        if (on_cuda()) {                                                                           \
+            skip_test();                                                                           \
+            return;                                                                                \
+        }                                                                                          \
+    } while (0)
+
 /* What a DLTensor in the memory of the library's chosen device says. */
 DLDevice device_of_tensors(void);
 

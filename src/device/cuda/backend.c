@@ -17,6 +17,7 @@ static void describe(sl_device *device, CUdevice gpu) {
     (void)snprintf(device->platform, sizeof device->platform, "CUDA");
     device->is_gpu = device->has_f64 = true;
     device->buffer_limit = memory;
+    device->cache_bytes = attribute(gpu, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE);
     device->most_group = attribute(gpu, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
     device->threads = device->most_threads =
         attribute(gpu, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);

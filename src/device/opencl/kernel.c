@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "src/device/opencl/pocl.h"
+#include "src/device/opencl/pocl_cache.h"
 #include "src/device/opencl/state.h"
 
 enum { MOST_JOB_BYTES = 1024 }; /* what OpenCL guarantees for a kernel's arguments */
@@ -81,9 +82,14 @@ static bool create_function(sl_kernel *kernel, sl_error *error) {
 bool sl_opencl_build(sl_device *device, sl_kernel *kernel, sl_source source, sl_error *error) {
     sl_build_guard guard = {0};
     sl_pocl_begin_build(device, sl_hash(0, source.options, strlen(source.options)), &guard);
-    bool ok = (!kernel->owns_module || compile(device, kernel, source, error)) &&
+    sl_pocl_entry entry;
+    bool ok = (!device->is_pocl ||
+               sl_pocl_open_entry(device, kernel->program->kernel, source, &entry, error)) &&
+              (!kernel->owns_module || compile(device, kernel, source, error)) &&
               create_function(kernel, error) &&
               (!device->is_pocl || warm_up(device, kernel, error));
+    if (ok && device->is_pocl)
+        sl_pocl_seal_entry(&entry);
     sl_pocl_end_build(device, &guard);
     return ok;
 }

@@ -4,14 +4,25 @@
 #include <string.h>
 
 #include "src/device/opencl/pocl.h"
+#include "src/device/opencl/pocl_cache.h"
+#include "src/device/opencl/signals.h"
 #include "src/device/opencl/state.h"
 
 enum { MOST_PLATFORMS = 16, MOST_DEVICES = 64 };
 
+/* What a choice of device goes by, beyond its description. */
+typedef struct kind {
+    cl_platform_id platform;
+    cl_device_type type;
+    cl_bool is_integrated;
+} kind;
+
 /* A property that cannot be read stays zero. */
-static void describe(sl_device *device, cl_device_id id) {
+static kind describe(sl_device *device, cl_device_id id) {
     cl_platform_id platform = NULL;
     cl_device_type type = 0;
+    cl_bool is_integrated = CL_FALSE;
+    cl_ulong cache_bytes = 0;
     cl_device_fp_config f64 = 0;
     cl_uint units = 1;
     size_t most_group = 1;
@@ -27,6 +38,11 @@ static void describe(sl_device *device, cl_device_id id) {
     sl_cl.clGetDeviceInfo(id, CL_DEVICE_NAME, sizeof device->name - 1, device->name, NULL);
     sl_cl.clGetPlatformInfo(platform, CL_PLATFORM_NAME, sizeof device->platform - 1,
                             device->platform, NULL);
+    sl_cl.clGetDeviceInfo(id, CL_DEVICE_HOST_UNIFIED_MEMORY, sizeof is_integrated, &is_integrated,
+                          NULL);
+    sl_cl.clGetDeviceInfo(id, CL_DEVICE_GLOBAL_MEM_CACHE_SIZE, sizeof cache_bytes, &cache_bytes,
+                          NULL);
+    device->cache_bytes = (int64_t)cache_bytes;
     device->is_gpu = (type & (CL_DEVICE_TYPE_GPU | CL_DEVICE_TYPE_ACCELERATOR)) != 0;
     device->is_pocl =
         !device->is_gpu && strcmp(device->platform, "Portable Computing Language") == 0;
@@ -37,6 +53,7 @@ static void describe(sl_device *device, cl_device_id id) {
     device->has_f64 = f64 != 0;
     device->most_group = (int)most_group;
     device->threads = device->most_threads = (int)units;
+    return (kind){platform, type, is_integrated};
 }
 
 static int list_devices(cl_device_id *ids) {
@@ -54,20 +71,23 @@ static int list_devices(cl_device_id *ids) {
     return total;
 }
 
-static bool matches(const sl_device *device, int index, const char *wanted) {
+static bool matches(const sl_device *device, kind is, int index, const char *wanted) {
     char *end = NULL;
     long number = strtol(wanted, &end, 10);
     if (*wanted && !*end)
         return number == index;
     if (strcmp(wanted, "gpu") == 0 || strcmp(wanted, "cpu") == 0)
-        return device->is_gpu == (*wanted == 'g');
+        return is.type & (*wanted == 'g' ? CL_DEVICE_TYPE_GPU : CL_DEVICE_TYPE_CPU);
     return strcasestr(device->name, wanted) || strcasestr(device->platform, wanted);
 }
 
-/* A GPU first; among PoCL's devices, the one without a thread pool if one thread is wanted. */
-static int merit(const sl_device *device, int threads) {
+/* A discrete GPU, then an integrated one, a CPU, and any other accelerator, which may well be an
+ * emulator. Among PoCL's devices, the one without a thread pool if one thread is wanted. */
+static int merit(const sl_device *device, kind is, int threads) {
+    if (is.type & CL_DEVICE_TYPE_GPU)
+        return is.is_integrated ? 5 : 6;
     if (device->is_gpu)
-        return 5;
+        return 0;
     if (!device->is_pocl)
         return 1;
     return device->runs_in_caller ? 3 : sl_min(threads, device->threads) > 1 ? 4 : 2;
@@ -75,21 +95,27 @@ static int merit(const sl_device *device, int threads) {
 
 static bool choose(sl_device *device, int threads, int local_rank, sl_error *error) {
     cl_device_id ids[MOST_DEVICES], best[MOST_DEVICES];
-    int count = list_devices(ids), best_count = 0, best_merit = 0;
+    int count = list_devices(ids), best_count = 0, best_merit = -1;
+    cl_platform_id best_platform = NULL;
     if (count == 0)
-        return sl_fail(error, SHARDLOSS_DEVICE_ERROR,
+        return sl_pocl_check_cache(error) &&
+               sl_fail(error, SHARDLOSS_DEVICE_ERROR,
                        "no OpenCL device: install your GPU's OpenCL driver, or PoCL for the CPU "
                        "(Debian and Ubuntu: apt-get install pocl-opencl-icd)");
     const char *wanted = getenv("SHARDLOSS_DEVICE");
     for (int i = 0; i < count; i++) {
-        describe(device, ids[i]);
-        int value = merit(device, threads);
-        if (value < best_merit || (wanted && !matches(device, i, wanted)))
+        kind is = describe(device, ids[i]);
+        int value = merit(device, is, threads);
+        if (value < best_merit || (wanted && !matches(device, is, i, wanted)))
             continue;
-        if (value > best_merit)
+        if (value > best_merit) {
             best_count = 0;
-        best_merit = value;
-        best[best_count++] = ids[i];
+            best_merit = value;
+            best_platform = is.platform;
+        }
+        /* Two platforms may offer the same hardware, and they round differently. */
+        if (is.platform == best_platform)
+            best[best_count++] = ids[i];
     }
     if (best_count == 0)
         return sl_invalid(error, "SHARDLOSS_DEVICE=%s matches none of the %d OpenCL devices",
@@ -140,8 +166,8 @@ bool sl_opencl_set_queue(sl_device *device, void *queue, sl_error *error) {
     return true;
 }
 
-bool sl_opencl_open(sl_device *device, const shardloss_config *config,
-                    const sl_placement *placement, sl_error *error) {
+static bool open_device(sl_device *device, const shardloss_config *config,
+                        const sl_placement *placement, sl_error *error) {
     if (!sl_opencl_load(error))
         return false;
     sl_opencl *state = device->state = calloc(1, sizeof *state);
@@ -161,7 +187,16 @@ bool sl_opencl_open(sl_device *device, const shardloss_config *config,
     cl_int code = CL_SUCCESS;
     device->side_queue =
         (sl_queue)sl_cl.clCreateCommandQueue(device->driver.context, state->id, 0, &code);
-    return sl_opencl_ok(code, "opening the device", error);
+    return sl_opencl_ok(code, "opening the device", error) &&
+           (!device->is_pocl || sl_pocl_check_cache(error));
+}
+
+bool sl_opencl_open(sl_device *device, const shardloss_config *config,
+                    const sl_placement *placement, sl_error *error) {
+    sl_keep_handlers();
+    bool ok = open_device(device, config, placement, error);
+    sl_restore_handlers();
+    return ok;
 }
 
 void sl_opencl_close(sl_device *device) {
@@ -170,9 +205,11 @@ void sl_opencl_close(sl_device *device) {
         sl_opencl_close_staging(device);
         sl_cl.clReleaseCommandQueue((cl_command_queue)device->side_queue);
     }
+    sl_keep_handlers();
     if (device->queue)
         sl_cl.clReleaseCommandQueue(sl_opencl_queue(device));
     if (device->driver.context)
         sl_cl.clReleaseContext(device->driver.context);
+    sl_restore_handlers();
     free(state);
 }

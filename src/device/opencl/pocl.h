@@ -2,21 +2,18 @@
 #ifndef SL_POCL_H
 #define SL_POCL_H
 
-#include <signal.h>
-
 #include "src/device/opencl/opencl.h"
 
 /* Starts the OpenCL platforms, once a process, with defaults that suit `cores` cores. `uses_all`
- * says that this rank wants a thread on each. */
+ * says that this rank wants a thread on each. Call it under sl_keep_handlers. */
 void sl_pocl_start(int cores, bool uses_all);
 
 /* Whether the user chose PoCL's thread count. */
 bool sl_pocl_threads_chosen(void);
 
-/* Brackets the build and first launch of one program. */
+/* Brackets the build and first launch of one program, on any driver. */
 typedef struct sl_build_guard {
     int lock;
-    struct sigaction handlers[SIGSYS + 1];
 } sl_build_guard;
 
 void sl_pocl_begin_build(const sl_device *device, uint64_t program_hash, sl_build_guard *guard);

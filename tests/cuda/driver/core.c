@@ -94,6 +94,8 @@ CUresult cuDeviceGetAttribute(int *value, unsigned attribute, CUdevice device) {
     int architecture = setting("STANDIN_ARCHITECTURE", 90);
     if (attribute == CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)
         *value = MOST_THREADS;
+    else if (attribute == CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)
+        *value = 1 << 20;
     else if (attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
         *value = setting("STANDIN_MULTIPROCESSORS", 2);
     else if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)

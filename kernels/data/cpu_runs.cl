@@ -50,9 +50,10 @@ INLINE void drain_stores(void) {
 #endif
 }
 
+/* Into the second cache, which takes more misses at a time than the first. */
 INLINE void fetch_early(source from) {
 #if defined(__x86_64__)
-    __builtin_prefetch((const void *)(size_t)from);
+    __builtin_prefetch((const void *)(size_t)from, 0, 2);
 #endif
 }
 
@@ -152,8 +153,8 @@ NOT_INLINE void widen_run(target to, source from, int widen, bool streaming, pie
     move_elements(to + 4 * end, 4, from + 2 * end, 2, p.count - end, 2, widen, p);
 }
 
-NOT_INLINE void move_strided(target to, long to_step, source from, long from_step, int size, int widen,
-                          piece p) {
+NOT_INLINE void move_strided(target to, long to_step, source from, long from_step, int size,
+                             int widen, piece p) {
     move_elements(to, to_step, from, from_step, p.count, size, widen, p);
 }
 

@@ -41,6 +41,7 @@ typedef struct {
 /* A transposition's blocks. In the cpu shape, their lines come in multiples of BLOCK_LINES. */
 #define BLOCK_LINES 32
 #define BLOCK_GAP 64
+#define JOINED_BYTES 1000 /* longer lines keep their gap even where they continue each other */
 #define GPU_BLOCK 32
 
 /* Heads in one launch. Each is a kernel argument, and those are limited and cost time. */

@@ -79,6 +79,21 @@ INLINE source chosen_row(batch b, const head_set *heads, int row) {
     return heads->starts[head] + (b.first + row) * heads->row_steps[head];
 }
 
+/* A row moves in units of one size, of which the last two may overlap. */
+#define GATHER_ROWS(type)                                                                          \
+    for (int row = 0; row < b.rows; row++, line += to_row_step) {                                  \
+        typedef type __attribute__((aligned(1))) unit;                                             \
+        source from = chosen_row(b, heads, row);                                                   \
+        int last = b.row_bytes - sizeof(unit);                                                     \
+        if (row < fetched)                                                                         \
+            fetch_row(chosen_row(b, heads, row + ahead), b.row_bytes);                             \
+        unit start = *(GLOBAL const unit *)from, end = *(GLOBAL const unit *)(from + last);        \
+        *(GLOBAL unit *)line = start;                                                              \
+        ROLLED for (int at = sizeof(unit); at < last; at += sizeof(unit)) *                        \
+            (GLOBAL unit *)(line + at) = *(GLOBAL const unit *)(from + at);                        \
+        *(GLOBAL unit *)(line + last) = end;                                                       \
+    }
+
 /* The processor cannot foresee which head is next, so rows that are not in cache are fetched. */
 NOT_INLINE void gather_batch(batch b, target to, long to_row_step, const head_set *heads) {
     int ahead = FETCH_ROW_BYTES / b.row_bytes + 1;
@@ -96,11 +111,16 @@ NOT_INLINE void gather_batch(batch b, target to, long to_row_step, const head_se
     bool joins = b.streaming && to_row_step == b.row_bytes;
     target line = joins ? b.scratch : to;
     long fetched = b.is_large ? b.end - b.first - ahead : 0;
-    for (int row = 0; row < b.rows; row++, line += to_row_step) {
-        if (row < fetched)
-            fetch_row(chosen_row(b, heads, row + ahead), b.row_bytes);
-        move_row(line, chosen_row(b, heads, row), b.row_bytes);
-    }
+    if (b.row_bytes >= 64)
+        GATHER_ROWS(uint16)
+    else if (b.row_bytes >= 32)
+        GATHER_ROWS(uint8)
+    else if (b.row_bytes >= 16)
+        GATHER_ROWS(uint4)
+    else if (b.row_bytes >= 4)
+        GATHER_ROWS(uint)
+    else
+        GATHER_ROWS(uchar)
     if (joins)
         move_run(to, b.scratch, b.rows * b.row_bytes, true);
 }

@@ -24,10 +24,12 @@ INLINE block block_numbered(const copy_job *job, source from, target to, long nu
     long across = (job->lengths[1] + job->block[1] - 1) / job->block[1];
     long row = number / across % down * job->block[0], column = number % across * job->block[1];
     offsets at = offsets_at(job, 2, number / across / down);
-    block b = {AT(const uchar, from, job->from_offset) + at.from + row * job->from_steps[0] + column * SIZE,
-                   AT(uchar, to, job->to_offset) + at.to + row * job->to_steps[0] + column * job->to_steps[1],
-                   (int)min(job->block[0], job->lengths[0] - row),
-                   (int)min(job->block[1], job->lengths[1] - column)};
+    block b = {AT(const uchar, from, job->from_offset) + at.from + row * job->from_steps[0] +
+                   column * SIZE,
+               AT(uchar, to, job->to_offset) + at.to + row * job->to_steps[0] +
+                   column * job->to_steps[1],
+               (int)min(job->block[0], job->lengths[0] - row),
+               (int)min(job->block[1], job->lengths[1] - column)};
     return b;
 }
 
@@ -73,7 +75,6 @@ typedef uint4 __attribute__((aligned(1))) loose_side;
  * whose pitch is a power of two would push each other out of the caches. */
 #define HELD_BYTES 1024
 #define HELD_PITCH (HELD_BYTES + BLOCK_GAP)
-#define FETCH_STRIP_BYTES 2048
 /* Rows that lie closer than this are read where they are. */
 #define CLOSE_BYTES 128
 
@@ -100,6 +101,10 @@ INLINE void turn_squares(target to, long to_step, source from, long from_step) {
         }
         UNROLLED for (int i = 0; i < SIDE; i++) {
             a[i] = b[i];
+#ifdef __AVX2__
+            /* Otherwise the compiler merges the rounds into many more shuffles. */
+            __asm__("" : "+x"(a[i]));
+#endif
         }
     }
     UNROLLED for (int i = 0; i < SIDE; i++) {
@@ -108,20 +113,24 @@ INLINE void turn_squares(target to, long to_step, source from, long from_step) {
 }
 
 /* Turns `height` rows, at most STRIP. It writes whole squares even where less is left. */
-NOT_INLINE void turn_strip(target to, long to_step, source from, long from_step, int height, int width,
-                        target held) {
+NOT_INLINE void turn_strip(target to, long to_step, source from, long from_step, int height,
+                           int width, target held) {
     for (int done = 0; done < width * SIZE; done += HELD_BYTES) {
         int bytes = min(HELD_BYTES, width * SIZE - done);
-        long ahead = (FETCH_STRIP_BYTES / bytes + 1) * from_step;
-        for (int i = 0; i < height; i++) {
-            source row = from + i * from_step + done;
-            /* Where rows are long, the processor fetches them itself. */
-            if (width * SIZE <= HELD_BYTES)
-                fetch_row(row + ahead, bytes);
-            move_row(held + i * HELD_PITCH, row, bytes);
-        }
-        for (int at = 0; at < bytes; at += SIDE * SIZE, to += SIDE * to_step)
+        for (int i = 0; i < height; i++)
+            move_row(held + i * HELD_PITCH, from + i * from_step + done, bytes);
+        /* Meanwhile a later strip is fetched, a few lines for each pair of squares. */
+        source next = from + 2 * STRIP * from_step + done;
+        int fetched = 0;
+        for (int at = 0; at < bytes; at += SIDE * SIZE, to += SIDE * to_step) {
+            UNROLLED for (int i = 0; i < STRIP / 4 + 1; i++) {
+                fetch_early(next + fetched);
+                bool ends_row = fetched >= bytes;
+                next += ends_row ? from_step : 0;
+                fetched = ends_row ? 0 : fetched + 64;
+            }
             turn_squares(to, to_step, held + at, HELD_PITCH);
+        }
     }
 }
 
@@ -148,7 +157,7 @@ KERNEL transpose(copy_job job, source from, target to, target scratch) {
     scratch = held + STRIP * HELD_PITCH;
     for (long number = first; number < min(first + share, job.blocks); number++) {
         block b = block_numbered(&job, from, to, number);
-        bool is_joined = job.to_steps[1] == b.height * to_step;
+        bool is_joined = job.to_steps[1] == b.height * to_step && b.height * SIZE <= JOINED_BYTES;
         /* The gap keeps the lines in different sets of the cache. */
         int pitch = b.height * SIZE + (is_joined ? 0 : BLOCK_GAP), whole = b.height & -STRIP;
         /* A last, short strip spills into the start of the next line, so it goes first. */

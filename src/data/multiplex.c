@@ -42,21 +42,36 @@ static void inspect(shardloss_event *event) {
     check_table(table_of(event), &event->error);
 }
 
-static bool choose_on_host(sl_routing *r) {
-    table_start *table = table_of(r->task.event);
-    const char *at = r->index.host;
-    int64_t rows = r->rows, size = r->index.element_bytes, step = r->index.strides[0] * size;
-    uint64_t count = r->count;
+static inline int64_t index_at(const char *first, int64_t row, int64_t size, int64_t stride) {
+    return size == 4 ? ((const int32_t *)first)[row * stride]
+                     : ((const int64_t *)first)[row * stride];
+}
+
+/* Negative if any value is out of range. With no branch, the loop vectorises for a packed index. */
+static inline __attribute__((always_inline)) int64_t copy_index(const sl_routing *r, int64_t size,
+                                                                int64_t stride) {
+    const char *first = r->index.host;
+    int64_t rows = r->rows, signs = 0;
+    uint64_t last = r->count - 1;
     int *choices = choices_of(r);
+#pragma omp simd reduction(| : signs)
     for (int64_t row = 0; row < rows; row++) {
-        int64_t head =
-            size == 4 ? *(const int32_t *)(at + row * step) : *(const int64_t *)(at + row * step);
-        if ((uint64_t)head >= count) {
-            table->bad_row = (int)row;
-            break;
-        }
+        int64_t head = index_at(first, row, size, stride);
+        signs |= head | (int64_t)(last - (uint64_t)head);
         choices[row] = (int)head;
     }
+    return signs;
+}
+
+static bool choose_on_host(sl_routing *r) {
+    table_start *table = table_of(r->task.event);
+    int64_t size = r->index.element_bytes, stride = r->index.strides[0];
+    int64_t signs = stride != 1 ? copy_index(r, size, stride)
+                    : size == 4 ? copy_index(r, 4, 1)
+                                : copy_index(r, 8, 1);
+    for (int row = 0; signs < 0 && table->bad_row == NO_BAD_ROW; row++)
+        if ((uint64_t)index_at(r->index.host, row, size, stride) >= (uint64_t)r->count)
+            table->bad_row = row;
     return check_table(table, r->task.error);
 }
 

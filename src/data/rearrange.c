@@ -12,7 +12,7 @@ enum {
     STREAMING_BYTES = 12 << 20,
     STREAMING_RUN_BYTES = 256,
     /* A cpu block's runs in the target. Longer ones leave shorter runs in the source. */
-    BLOCK_RUN_BYTES = 1024,
+    BLOCK_RUN_BYTES = 2048,
     /* The rest of the scratch memory holds a strip. */
     BLOCK_BYTES = SCRATCH_BYTES - (40 << 10)
 };
@@ -98,7 +98,8 @@ static void cut_blocks(const sl_device *device, copy_job *work, int64_t bytes) {
     if (!device->gpu_shape) {
         work->block[0] = sl_min(work->lengths[0], BLOCK_RUN_BYTES / work->runs.size);
         int64_t line = work->block[0] * work->runs.size;
-        bool is_one_run = work->to_steps[1] == work->block[0] * work->to_steps[0];
+        bool is_one_run =
+            work->to_steps[1] == work->block[0] * work->to_steps[0] && line <= JOINED_BYTES;
         line += is_one_run ? 0 : BLOCK_GAP;
         work->block[1] = BLOCK_BYTES / line / BLOCK_LINES * BLOCK_LINES;
         work->runs.streaming =

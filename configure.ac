@@ -40,8 +40,6 @@ SL_HEADER([CL/cl.h], [opencl-c-headers])
 SL_HEADER([clblast_c.h], [libclblast-dev])
 SL_HEADER([oneapi/dnnl/dnnl.h], [libdnnl-dev])
 CPPFLAGS=$given_cppflags
-AC_SUBST([CLBLAST_LIBS], [-lclblast])
-AC_SUBST([DNNL_LIBS], [-ldnnl])
 
 AS_IF([test "$with_mpi" != no], [SL_MODULE([MPI], [ompi-c], [libopenmpi-dev])],
     [MPI_CFLAGS=-DSHARDLOSS_WITHOUT_MPI MPI_LIBS=])

@@ -1,35 +1,26 @@
 #include "collective/agreement.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 /* Where latency rules, a larger first message costs nothing and spares more batches a second. */
 enum { SLOW_FIRST_PACKETS = 4 };
-
-static uint64_t boundary(int64_t class) {
-    return sl_hash(0, &class, sizeof class);
-}
-
-/* Over shards that cover [0, V) exactly once, hash(end) - hash(start) telescopes to
- * hash(V) - hash(0). Any other set of ranges leaves a term over. */
-void sl_agreement_shard(sl_agreement *agreement, int64_t start, int64_t count, int64_t vocabulary) {
-    agreement->cover = boundary(start + count) - boundary(start);
-    sl_agreement_state(agreement, SL_SAME_VOCABULARY, (uint64_t)vocabulary);
-}
 
 static int64_t first_packets(const sl_group *group) {
     return group->slow ? sl_min(SLOW_FIRST_PACKETS, group->most_packets) : 1;
 }
 
-int64_t sl_packet_rows(bool wide) {
-    return SL_PACKET_RECORD_BYTES / (MOST_FIELDS * sl_real_bytes(wide));
+/* Whatever their features. */
+static int64_t packet_rows(bool wide) {
+    return SL_PACKET_RECORD_BYTES / (MOST_LINES * (wide ? sizeof(double) : sizeof(float)));
 }
 
 int64_t sl_first_message_rows(const sl_group *group, bool wide) {
-    return first_packets(group) * sl_packet_rows(wide);
+    return first_packets(group) * packet_rows(wide);
 }
 
 int64_t sl_message_rows(const sl_group *group, bool wide) {
-    return group->most_packets * sl_packet_rows(wide);
+    return group->most_packets * packet_rows(wide);
 }
 
 static bool start(sl_group *group, int64_t count, const sl_agreement *agreement,
@@ -62,26 +53,84 @@ static bool finish(sl_group *group, sl_error *error) {
                    merged->error.message);
 }
 
-static bool check_same(const sl_agreement *agreement, int from, int to, sl_error *error) {
-    static const char *const names[SL_SAME_COUNT] = {
-        [SL_SAME_OPERATION] = "which call to make",
-        [SL_SAME_ROWS] = "the number of rows",
-        [SL_SAME_TYPE] = "the logits' type",
-        [SL_SAME_ORDER] = "whether shards follow rank order",
-        [SL_SAME_VOCABULARY] = "the vocabulary size",
-        [SL_SAME_OPTIONS] = "the options, or the results asked for",
-        [SL_SAME_LABELS] = "the labels",
-        [SL_SAME_WEIGHTS] = "the weights",
+static void describe_disagreement(const job_int *details, sl_error *error) {
+    static const char *const names[SAMES] = {
+        [SAME_OPERATION] = "which call to make",
+        [SAME_ROWS] = "the number of rows",
+        [SAME_TYPE] = "the logits' type",
+        [SAME_ORDER] = "whether shards follow rank order",
+        [SAME_WIDTHS] = "the shards' widths",
+        [SAME_VOCABULARY] = "the vocabulary size",
+        [SAME_OPTIONS] = "the options, or the results asked for",
+        [SAME_LABELS] = "the labels, or their weights or temperatures",
+        [SAME_WEIGHTS] = "the weights",
     };
-    for (int i = from; i < to; i++) {
-        if (agreement->least[i] == agreement->most[i])
-            continue;
-        if (i == SL_SAME_ROWS || i == SL_SAME_VOCABULARY)
-            return sl_invalid(error, "ranks disagree on %s: from %" PRIu64 " to %" PRIu64, names[i],
-                              agreement->least[i], agreement->most[i]);
-        return sl_invalid(error, "ranks disagree on %s", names[i]);
+    if (details[0] == SAME_ROWS || details[0] == SAME_VOCABULARY)
+        (void)sl_invalid(error, "ranks disagree on %s: from %" PRId64 " to %" PRId64,
+                         names[details[0]], details[1], details[2]);
+    else
+        (void)sl_invalid(error, "ranks disagree on %s", names[details[0]]);
+}
+
+static bool describe(const job_fault *fault, sl_error *error) {
+    const job_int *d = fault->details;
+    union {
+        uint32_t bits;
+        float value;
+    } second = {(uint32_t)d[1]};
+    switch (fault->code) {
+    case FAULT_LABEL:
+        return sl_invalid(error,
+                          "row %" PRId64 " has label %" PRId64
+                          ", outside the vocabulary of %" PRId64 " classes",
+                          d[0], d[1], d[2]);
+    case FAULT_CLASS_WEIGHT:
+        return sl_invalid(error,
+                          "class_weights: class %" PRId64
+                          " has weight %g; it must be finite and not negative",
+                          d[0], second.value);
+    case FAULT_TEMPERATURE:
+        return sl_invalid(error, "row %" PRId64 " has temperature %g; it must be in [1e-6, 1e6]",
+                          d[0], second.value);
+    case FAULT_TOTAL_WEIGHT:
+        return sl_invalid(error, "the mean's denominator, or the rows' total weight, must be 0 or "
+                                 "in [1e-30, 1e30] unless the logits are f64");
+    case FAULT_VOCABULARY:
+        return sl_invalid(error, "the vocabulary has %" PRId64 " classes, not 1 to 2^40", d[0]);
+    case FAULT_WEIGHT_COUNT:
+        return sl_invalid(error, "class_weights: %" PRId64 " weights for %" PRId64 " classes", d[0],
+                          d[1]);
+    case FAULT_K:
+        return sl_invalid(
+            error, "k is %" PRId64 "; it must be from 1 to the vocabulary's %" PRId64 " classes",
+            d[0], d[1]);
+    case FAULT_COVER:
+        return sl_invalid(error,
+                          "the ranks' shards do not cover the vocabulary of %" PRId64
+                          " classes exactly once",
+                          d[0]);
+    case FAULT_UNPLACED:
+        return sl_invalid(error, "a shard's width changed on some ranks only, which a call that "
+                                 "does not wait learns too late: give start and vocab_size");
+    case FAULT_SAVED_PROBLEM:
+        return sl_invalid(
+            error, "saved: the records are not from a call with these rows, labels and options");
+    case FAULT_SAVED_ENTROPY:
+        return sl_invalid(error,
+                          "saved: the entropy's gradient needs a call that asked for the entropy");
+    default:
+        describe_disagreement(d, error);
+        return false;
     }
-    return true;
+}
+
+bool sl_report_fault(const job_fault *fault, sl_error *error) {
+    sl_error cause = {0};
+    if (fault->code == FAULT_NONE)
+        return true;
+    describe(fault, &cause);
+    return fault->rank < 0 ? sl_invalid(error, "%s", cause.message)
+                           : sl_invalid(error, "rank %" PRId64 ": %s", fault->rank, cause.message);
 }
 
 bool sl_agree(sl_group *group, sl_agreement *agreement, const sl_records *records,
@@ -89,21 +138,11 @@ bool sl_agree(sl_group *group, sl_agreement *agreement, const sl_records *record
     if (!start(group, first_packets(group), agreement, records, error) || !finish(group, error))
         return false;
     *agreement = group->packets->agreement;
-    if (!check_same(agreement, 0, SL_SAME_VOCABULARY, error))
-        return false;
-    if (agreement->unplaced)
-        return true;
-    if (!check_same(agreement, SL_SAME_VOCABULARY, SL_SAME_COUNT, error))
-        return false;
-    int64_t vocabulary = (int64_t)agreement->most[SL_SAME_VOCABULARY];
-    if (agreement->cover != boundary(vocabulary) - boundary(0))
-        return sl_invalid(error,
-                          "the ranks' shards do not cover the vocabulary of %" PRId64
-                          " classes exactly once",
-                          vocabulary);
-    if (records)
+    job_fault verdict = agreement_verdict(&agreement->common, group->ranks);
+    agreement->common.unplaced = verdict.code == FAULT_UNPLACED;
+    if (verdict.code == FAULT_NONE && records)
         sl_packets_drain(group->packets, records);
-    return true;
+    return agreement->common.unplaced || sl_report_fault(&verdict, error);
 }
 
 bool sl_combine_start(sl_group *group, const sl_records *records, sl_error *error) {

@@ -7,24 +7,17 @@
 
 #include "collective/group.h"
 
-static inline void sl_agreement_state(sl_agreement *agreement, int what, uint64_t value) {
-    agreement->least[what] = agreement->most[what] = value;
-}
-
-/* States this rank's shard, and the size of the vocabulary. */
-void sl_agreement_shard(sl_agreement *agreement, int64_t start, int64_t count, int64_t vocabulary);
+/* False, with the fault's message, unless it is FAULT_NONE. This one sends nothing. */
+bool sl_report_fault(const job_fault *fault, sl_error *error);
 
 /* How many rows' records the first message can carry, and how many any other. Neither depends on
  * the features, so that no option adds a message. */
 int64_t sl_first_message_rows(const sl_group *group, bool wide);
 int64_t sl_message_rows(const sl_group *group, bool wide);
 
-/* Rows that one packet holds, whatever their features: the first message has room for as many. */
-int64_t sl_packet_rows(bool wide);
-
 /* A call's first message. Its size is fixed for the group's life, so it is safe whatever the ranks
  * disagree on. Merges `agreement`, and `records` unless that is NULL, in place. If it succeeds with
- * agreement->unplaced set, shards are still to be placed, and nothing that depends on them has
+ * common.unplaced set, shards are still to be placed, and nothing that depends on them has
  * been checked or merged. */
 bool sl_agree(sl_group *group, sl_agreement *agreement, const sl_records *records, sl_error *error);
 

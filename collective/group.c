@@ -1,7 +1,9 @@
 #include "collective/group.h"
 
+#include <math.h>
 #include <sched.h>
 #include <stdio.h>
+#include <string.h>
 #include <time.h>
 
 #include "collective/agreement.h"

@@ -3,7 +3,7 @@ libshardloss_la_SOURCES += \
     collective/group.c collective/group.h \
     collective/mpi_calls.h \
     collective/packet.c collective/packet.h \
-    collective/records.h
+    collective/records.c collective/records.h
 
 if WITH_MPI
 libshardloss_la_SOURCES += collective/mpi_calls.c

@@ -144,7 +144,11 @@ INLINE float quick_exp2(float t) {
 
 #endif
 
+#if defined(__OPENCL_VERSION__) || defined(__cplusplus)
 #define UNROLLED _Pragma("unroll")
+#else
+#define UNROLLED _Pragma("GCC unroll 16")
+#endif
 #define ROLLED _Pragma("unroll 1")
 
 /* A kernel is given memory as a buffer and an offset in bytes. On a device that uses the host's

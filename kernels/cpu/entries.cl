@@ -5,93 +5,106 @@ typedef struct {
     int vector, lanes;
 } entries;
 
+#define EACH_ENTRIES(u, vector, e)                                                                 \
+    for (entries e = entries_at(u, vector, 0); e.lanes > 0;                                        \
+         e = entries_at(u, vector, e.first + SPAN - row_of(u, vector) * entries_a_row(u)))
+
+INLINE long entries_a_row(const unit *u) {
+    return FEATURES & FEATURE_ONE_LABEL ? 1 : u->job->tables.entries;
+}
+
 INLINE entries entries_at(const unit *u, int vector, long entry) {
-    long a_row = u->job->entries;
-    entries e = {(u->row + vector * LANES) * a_row + entry, ACROSS ? a_row : 1, vector,
-                 ACROSS ? rows_of(u, vector) : min((long)LANES, a_row - entry)};
+    long left = u->begin < u->end ? entries_a_row(u) - entry : 0;
+    entries e = {row_of(u, vector) * entries_a_row(u) + entry, ACROSS ? entries_a_row(u) : 1,
+                 vector, ACROSS && left > 0 ? rows_of(u, vector) : min(left, (long)LANES)};
     return e;
 }
 
-INLINE global uchar *entry_numbers(const unit *u, entries e, int which) {
-    const job *j = u->job;
-    return u->workspace + j->entries_at + (which * j->rows * j->entries + e.first) * sizeof(real);
-}
-
-INLINE vec load_entries(const unit *u, entries e, int which) {
-    return load_lanes(entry_numbers(u, e, which), REAL_TYPE, e.stride, e.lanes, 0);
-}
-
 /* A lane's class, or -1 if that is not in this unit. */
-INLINE long entry_class(const unit *u, entries e, int lane) {
-    long class =
-        ((global const long *)(u->workspace + u->job->classes_at))[e.first + lane * e.stride];
-    return class >= u->begin && class < u->end ? class : -1;
+INLINE long class_in(const unit *u, entries e, int lane) {
+    long index = AT(long, u->workspace, u->job->tables.classes)[e.first + lane * e.stride];
+    return (ulong)(index - u->begin) < (ulong)(u->end - u->begin) ? index : -1;
 }
 
-INLINE long entry_index(const unit *u, entries e, int lane, long class, int view) {
-    return class * u->class_stride[view] +
+INLINE long element_index(const unit *u, entries e, int lane, long index, int view) {
+    return index * u->class_stride[view] +
            (ACROSS ? (e.vector * LANES + lane) * u->row_stride[view] : 0);
 }
 
-/* The elements at the entries' classes. Returns whether any is in this unit; `owned` has 1 in the
- * lanes that are. Across rows, a branch on that would be mispredicted, so the other lanes read the
- * unit's first class. */
-INLINE bool gather_entries(const unit *u, entries e, bool kept, elements *found, vec *owned) {
+/* The entries that lie in this unit. The other lanes have a mass of 0. */
+typedef struct {
+    element element;
+    number logit, slope; /* label_logit's */
+    number index;        /* counted from the unit's first class, or negative */
+    number mass;
+} labels;
+
+INLINE number apply_label_logit(const unit *u, entries e, number logit, number *slope) {
+    real logits[LANES], slopes[LANES];
+    *slope = 1;
+    if (!(FEATURES & FEATURE_MARGIN))
+        return logit;
+    VECTOR(vstore)(in_lane_order(logit), 0, logits);
+    ROLLED for (int lane = 0; lane < LANES; lane++) {
+        slopes[lane] = 1;
+        if (lane < e.lanes)
+            logits[lane] = label_logit(&u->formula, logits[lane], &slopes[lane]);
+    }
+    *slope = in_lane_order(VECTOR(vload)(0, slopes));
+    return in_lane_order(VECTOR(vload)(0, logits));
+}
+
+/* Returns whether there are any. Across rows, a branch on each would be mispredicted, so the other
+ * lanes read the unit's first class. */
+NOT_INLINE bool find_labels(const unit *restrict u, entries e, labels *restrict found) {
+    const formula *f = &u->formula;
     stored logit = {0, 0, 0}, other = {0, 0, 0};
-    vec weight = 1, power = 0, flags = 0;
+    number weight = 1, indices = -1;
     bool some = false;
-    EACH_LANE(lane, e.lanes) {
-        long class = entry_class(u, e, lane), place = max(class, u->begin);
-        if (!ACROSS && class < 0)
+    for (int lane = 0; lane < e.lanes; lane++) {
+        long index = class_in(u, e, lane), read = max(index, u->begin);
+        if (!ACROSS && index < 0)
             continue;
-        some |= class >= 0;
-        ((real *)&flags)[lane] = class >= 0;
-        read_lane(&logit, lane, u->at[VIEW_LOGITS], entry_index(u, e, lane, place, VIEW_LOGITS),
+        some |= index >= 0;
+        ((real *)&indices)[lane] = index - u->begin;
+        read_lane(&logit, lane, u->at[VIEW_LOGITS], element_index(u, e, lane, read, VIEW_LOGITS),
                   TYPE);
         if (HAS(FEATURE_OTHER))
-            read_lane(&other, lane, u->at[VIEW_OTHER], entry_index(u, e, lane, place, VIEW_OTHER),
+            read_lane(&other, lane, u->at[VIEW_OTHER], element_index(u, e, lane, read, VIEW_OTHER),
                       OTHER_TYPE);
-        if (HAS(FEATURE_CLASS_WEIGHTS) && class >= 0)
-            ((real *)&weight)[lane] = u->class_weights[class];
-        if (kept)
-            ((real *)&power)[lane] = u->powers[class];
+        if (HAS(FEATURE_CLASS_WEIGHTS) && index >= 0)
+            ((real *)&weight)[lane] = u->class_weights[index];
     }
+    found->index = in_lane_order(indices);
     if (!some)
         return false;
-    found->logit = widen(logit, TYPE);
-    found->value = transformed(u, found->logit, &found->slope);
-    found->other = widen(other, OTHER_TYPE);
-    found->weight = in_lane_order(weight);
-    found->power = in_lane_order(power);
-    *owned = in_lane_order(flags);
+    global const uchar *masses =
+        (global const uchar *)(AT(real, u->workspace, u->job->tables.masses) + e.first);
+    number mass = HAS(FEATURE_ONE_LABEL) ? 1 : load_lanes(masses, REAL_TYPE, e.stride, e.lanes, 0);
+    found->mass = found->index >= 0 ? mass : 0;
+    found->logit = apply_label_logit(u, e, widen(logit, TYPE), &found->slope);
+    found->element = element_of(f, found->logit, widen(other, OTHER_TYPE), in_lane_order(weight));
     return true;
 }
 
 /* Holds the outputs at the entries' classes until the rest of the unit is written. A row's other
- * parts hold theirs in the same table. */
-INLINE void hold_outputs(const unit *u, entries e, vec values) {
-    stored s = narrow(values, REAL_TYPE);
-    EACH_LANE(lane, e.lanes) {
-        if (u->job->parts == 1 || entry_class(u, e, lane) >= 0)
-            write_lane(&s, lane, entry_numbers(u, e, ENTRY_OUTPUT), lane * e.stride, REAL_TYPE);
-    }
+ * parts hold theirs in the same table, whose entries have room for a stored element. */
+INLINE void hold_outputs(const unit *u, entries e, number values) {
+    global uchar *held = (global uchar *)(AT(real, u->workspace, u->job->tables.held) + e.first);
+    stored s = narrow(values, TYPE);
+    for (int lane = 0; lane < e.lanes; lane++)
+        if (u->job->parts == 1 || class_in(u, e, lane) >= 0)
+            write_lane(&s, lane, held + lane * e.stride * sizeof(real), 0, TYPE);
 }
 
-INLINE void scatter_outputs(const unit *u, entries e) {
-    stored held = {0, 0, 0};
-    bool some = false;
-    EACH_LANE(lane, e.lanes) {
-        some |= entry_class(u, e, lane) >= 0;
-        if (u->job->parts == 1 || entry_class(u, e, lane) >= 0)
-            read_lane(&held, lane, entry_numbers(u, e, ENTRY_OUTPUT), lane * e.stride, REAL_TYPE);
-    }
-    if (!some)
-        return;
-    stored s = narrow(tame(widen(held, REAL_TYPE)), TYPE);
-    EACH_LANE(lane, e.lanes) {
-        long class = entry_class(u, e, lane);
-        if (class >= 0)
-            write_lane(&s, lane, u->at[VIEW_OUTPUT], entry_index(u, e, lane, class, VIEW_OUTPUT),
-                       TYPE);
+INLINE void release_outputs(const unit *u, entries e) {
+    global uchar *held = (global uchar *)(AT(real, u->workspace, u->job->tables.held) + e.first);
+    for (int lane = 0; lane < e.lanes; lane++) {
+        long index = class_in(u, e, lane);
+        stored s;
+        if (index < 0)
+            continue;
+        read_lane(&s, 0, held + lane * e.stride * sizeof(real), 0, TYPE);
+        write_lane(&s, 0, u->at[VIEW_OUTPUT], element_index(u, e, lane, index, VIEW_OUTPUT), TYPE);
     }
 }

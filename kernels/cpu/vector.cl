@@ -1,73 +1,39 @@
-/* Vectors of reals. Built with TYPE, and with GPU_SHAPE, GROUP and UNROLL. */
+/* The terms' `number` as 64 bytes of reals. kernels/scalar.h has the same words for one real. */
 
-#pragma OPENCL FP_CONTRACT ON
-
-/* Both come from code for features that are off. Oclgrind would count them on stderr. */
-#ifdef __clang__
-#pragma clang diagnostic ignored "-Warray-bounds"
-#pragma clang diagnostic ignored "-Wconstant-logical-operand"
-#endif
-
-#if defined(__x86_64__) || defined(__aarch64__)
-#define ON_HOST 1
+#if TYPE == TYPE_F64
+#define LANES 8
 #else
-#define ON_HOST 0
-#endif
-
-/* On a CPU, one copy of a function keeps builds short, and gives its loop all the registers. A GPU
- * has no cheap calls. */
-#if GPU_SHAPE && !ON_HOST
-#define OUTLINED INLINE
-#else
-#define OUTLINED static __attribute__((noinline))
+#define LANES 16
 #endif
 
 #define JOIN_TOKENS(a, b) a##b
 #define JOIN(a, b) JOIN_TOKENS(a, b)
 #define VECTOR(name) JOIN(name, LANES)
 
-/* A cpu vector is 64 bytes of reals; a gpu vector is 16 bytes of storage. */
-#if TYPE == TYPE_F64
-#define REAL double
-#define REAL_BITS long
-#define REAL_TYPE TYPE_F64
-#define LOWEST (-DBL_MAX)
-#if GPU_SHAPE
-#define LANES 2
-#else
-#define LANES 8
-#endif
-#else
-#define REAL float
-#define REAL_BITS int
-#define REAL_TYPE TYPE_F32
-#define LOWEST (-FLT_MAX)
-#if !GPU_SHAPE
-#define LANES 16
-#elif TYPE == TYPE_F32
-#define LANES 4
-#else
-#define LANES 8
-#endif
-#endif
+typedef VECTOR(REAL) number;
+typedef VECTOR(REAL_BITS) number_bits;
 
-typedef REAL real;
-typedef VECTOR(REAL) vec;
-typedef VECTOR(REAL_BITS) mask;
-#define as_vec VECTOR(JOIN(as_, REAL))
-#define as_mask VECTOR(JOIN(as_, REAL_BITS))
-#define convert_vec VECTOR(JOIN(convert_, REAL))
+#define number_of_bits VECTOR(JOIN(as_, REAL))
+#define bits_of_number VECTOR(JOIN(as_, REAL_BITS))
+#define convert_number VECTOR(JOIN(convert_, REAL))
+#define number_of_integer convert_number
+
+#if defined(__AVX512F__) && defined(__AVX512DQ__) && defined(__AVX512BW__) && LANES == 16
+#define HAS_AVX512 1
+#else
+#define HAS_AVX512 0
+#endif
 
 /* AVX2 widens and narrows bf16 within each half of a register. To save moves between the halves,
  * a vector then has its second and third quarters swapped. */
-#if defined(__AVX2__) && !defined(__AVX512F__) && !GPU_SHAPE && TYPE == TYPE_BF16
+#if defined(__AVX2__) && !defined(__AVX512F__) && TYPE == TYPE_BF16
 #define SWAPPED_LANES 1
 #else
 #define SWAPPED_LANES 0
 #endif
 
 /* From memory's order to the lanes', or back. */
-INLINE vec in_lane_order(vec v) {
+INLINE number in_lane_order(number v) {
 #if SWAPPED_LANES
     return v.s012389ab4567cdef;
 #else
@@ -75,59 +41,107 @@ INLINE vec in_lane_order(vec v) {
 #endif
 }
 
-INLINE vec lane_numbers(void) {
+INLINE number lane_numbers(void) {
     const real numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     return in_lane_order(VECTOR(vload)(0, numbers));
 }
 
-INLINE vec first_lanes(vec value, int lanes, real fill) {
+INLINE number first_lanes(number value, int lanes, real fill) {
     return lane_numbers() < (real)lanes ? value : fill;
 }
 
-/* b, if either is NaN: that is one instruction. */
-INLINE vec higher(vec a, vec b) {
-    return a > b ? a : b;
+/* The compiler's own fusing costs no call into the driver's library. */
+INLINE number multiply_add(number a, number b, number c) {
+#if defined(__FMA__) || defined(__aarch64__)
+#pragma OPENCL FP_CONTRACT ON
+    return a * b + c;
+#else
+    return FUSED(a, b, c);
+#endif
 }
 
-INLINE bool any_above(vec a, vec b) {
-#if defined(__AVX512F__) && LANES == 16
+INLINE bool any_above(number a, number b) {
+#if HAS_AVX512
     return __builtin_ia32_cmpps512_mask(a, b, 30 /* greater */, 0xffff, 4) != 0;
-#elif defined(__AVX__) && !GPU_SHAPE
-    mask above = a > b;
+#elif defined(__AVX__)
+    number_bits above = a > b;
     return __builtin_ia32_movmskps256(as_float8(above.lo | above.hi)) != 0;
 #else
     return any(a > b);
 #endif
 }
 
-/* PoCL's own floor takes several instructions. */
-INLINE vec round_down(vec v) {
-#if ON_HOST && __clang_major__ >= 14
-    return __builtin_elementwise_floor(v);
-#else
-    return floor(v);
-#endif
-}
-
 /* Leave the sum, or the largest, in every lane. */
-INLINE vec lanes_sum(vec v) {
-    UNROLLED for (int i = 1; i < LANES; i *= 2) {
-        v = (vec)(v.even, v.even) + (vec)(v.odd, v.odd);
-    }
-    return v;
+#if LANES == 16
+#define ACROSS_LANES(v, combine)                                                                   \
+    v = combine(v, v.s89abcdef01234567);                                                           \
+    v = combine(v, v.s45670123cdef89ab);                                                           \
+    v = combine(v, v.s23016745ab89efcd);                                                           \
+    return combine(v, v.s1032547698badcfe)
+#else
+#define ACROSS_LANES(v, combine)                                                                   \
+    v = combine(v, v.s45670123);                                                                   \
+    v = combine(v, v.s23016745);                                                                   \
+    return combine(v, v.s10325476)
+#endif
+#define PLUS(a, b) ((a) + (b))
+#define LARGER(a, b) ((a) > (b) ? (a) : (b))
+
+INLINE number lanes_sum(number v) {
+    ACROSS_LANES(v, PLUS);
 }
 
-INLINE vec lanes_max(vec v) {
-    UNROLLED for (int i = 1; i < LANES; i *= 2) {
-        v = higher((vec)(v.even, v.even), (vec)(v.odd, v.odd));
+INLINE number lanes_max(number v) {
+    ACROSS_LANES(v, LARGER);
+}
+
+/* 2^f on [-0.5, 0.5]. Each fit leaves 2^0 exact, so a row's largest logit adds exactly 1. */
+INLINE number fraction_power(number f, int precision) {
+#if TYPE == TYPE_F64
+    const real fit[] = {0.69314718055994531,   0.24022650695910098,   0.055504108664821594,
+                        0.0096181291076068885, 0.0013333558146416935, 0.0001540353044173605,
+                        1.5252733829836118e-5, 1.321544258792169e-6,  1.0178062445845774e-7,
+                        7.0725859492692237e-9, 4.4549605981865184e-10}; /* within 9.0e-18 */
+    const int degree = 11;
+#else
+    const real fits[][5] = {
+        {0.693282926f, 0.24221096f, 0.0550089367f},                                   /* 1.0e-4 */
+        {0.693124193f, 0.240240986f, 0.0559064247f, 0.00958285376f},                  /* 2.8e-6 */
+        {0.693146978f, 0.240222421f, 0.0555073374f, 0.00967151264f, 0.00132647272f}}; /* 9.1e-8 */
+    const real *fit = fits[precision];
+    const int degree = 3 + precision;
+#endif
+    number sum = fit[degree - 1];
+    UNROLLED for (int i = 9; i >= 0; i--) {
+        if (i < degree - 1)
+            sum = multiply_add(sum, f, fit[i]);
     }
-    return v;
+    return multiply_add(sum, f, 1);
+}
+
+/* 2^t for t below 127. It keeps NaN, and takes -inf to 0. */
+INLINE number power_of_two(number t, int precision) {
+#if HAS_AVX512
+    number f = __builtin_ia32_reduceps512_mask(t, 8 /* t - rint(t) */, t, 0xffff, 4);
+    number power = fraction_power(f, precision);
+    return __builtin_ia32_scalefps512_mask(power, t - f, power, 0xffff, 4);
+#else
+    /* Adding `shifter` rounds to an integer, and leaves its biased exponent in the lowest bits. At
+     * the lower bound those are the bits of 0. In f64 the bias is 64 more, and the polynomial that
+     * much smaller, so that a result can be denormal. */
+    const real bias = TYPE == TYPE_F64 ? 1087 : 127;
+    const real shifter = (real)(3L << (FRACTION_BITS - 1)) + bias;
+    t = LARGER((number)-bias, t);
+    number shifted = t + shifter, power = fraction_power(t + (shifter - shifted), precision);
+    return (TYPE == TYPE_F64 ? power * 0x1p-64f : power) *
+           number_of_bits(bits_of_number(shifted) << FRACTION_BITS);
+#endif
 }
 
 /* Many x86 processors take a hundred cycles over a denormal result, so f32's become 0. The thread
  * may be the caller's, so it gets its mode back, with its streamed stores in order. */
 INLINE uint enter_kernel(void) {
-#if defined(__x86_64__) && !GPU_SHAPE
+#ifdef __x86_64__
     uint mode = __builtin_ia32_stmxcsr(), all_masked = 0x1f80, flush_to_zero = 0x8000;
     __builtin_ia32_ldmxcsr(all_masked | (TYPE == TYPE_F64 ? 0 : flush_to_zero));
     return mode;
@@ -137,7 +151,7 @@ INLINE uint enter_kernel(void) {
 }
 
 INLINE void leave_kernel(uint mode) {
-#if defined(__x86_64__) && !GPU_SHAPE
+#ifdef __x86_64__
     __builtin_ia32_ldmxcsr(mode);
     __builtin_ia32_sfence();
 #endif

@@ -1,6 +1,7 @@
 #include "src/context/context.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "src/context/placement.h"
 
@@ -38,7 +39,7 @@ void *sl_kept(shardloss_context *context, int owner, size_t bytes,
 sl_agreement sl_agreement_for(const shardloss_context *context) {
     const char *operation = context->group.operation;
     sl_agreement agreement = {0};
-    sl_agreement_state(&agreement, SL_SAME_OPERATION, sl_hash(0, operation, strlen(operation)));
+    agreement_state(&agreement.common, SAME_OPERATION, sl_hash(0, operation, strlen(operation)));
     return agreement;
 }
 
@@ -78,7 +79,6 @@ bool sl_context_open(shardloss_context *context, const shardloss_config *given) 
     if (!sl_group_open(&context->group, &config, error) || !sl_find_placement(context))
         return false;
     sl_device_open(&context->device, &config, &context->placement, error);
-    sl_scratch_reserve(&context->workspace.per_rank, (size_t)context->group.ranks * 16, error);
     return true;
 }
 
@@ -91,7 +91,6 @@ void sl_context_close(shardloss_context *context) {
             kept->close(context, kept->data);
         free(kept->data);
     }
-    sl_workspace_free(&context->workspace);
     sl_device_close(&context->device);
     sl_group_close(&context->group);
 }

@@ -3,7 +3,6 @@
 
 #include "collective/agreement.h"
 #include "src/device/device.h"
-#include "src/loss/workspace.h"
 
 /* The operations that keep something in a context. They are closed in this order. */
 enum { SL_KEPT_TRAINING, SL_KEPT_LOSS, SL_KEPT_DATA, SL_KEEPERS };
@@ -16,7 +15,6 @@ struct shardloss_context {
     sl_device device;
     sl_placement placement;
     char host[256];
-    sl_workspace workspace;
     struct sl_kept {
         void *data;
         void (*close)(shardloss_context *context, void *data);

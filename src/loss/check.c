@@ -2,26 +2,55 @@
 
 #include <inttypes.h>
 
-#include "src/loss/lists.h"
 #include "src/loss/options.h"
-#include "src/loss/rows.h"
 
-static bool read_tensor(sl_call *call, const DLTensor *given, const char *name, sl_tensor *tensor) {
-    return sl_tensor_read(&call->context->device, given, name, tensor, call->error);
+static bool read_structs(sl_call *call) {
+    sl_request *request = &call->request;
+    sl_error *error = call->error;
+    if (!sl_read_struct(&call->problem, sizeof call->problem, request->problem, "shardloss_problem",
+                        error) ||
+        !sl_read_struct(&call->upstream, sizeof call->upstream, request->upstream,
+                        "shardloss_upstream", error) ||
+        !sl_read_struct(&call->results, sizeof call->results, request->results, "shardloss_results",
+                        error) ||
+        !sl_read_struct(&call->steps, sizeof call->steps, request->steps, "shardloss_steps", error))
+        return false;
+    if (!request->steps)
+        return true;
+    call->waits = call->steps.wait;
+    request->kind = call->steps.output;
+    request->output_gradient = call->steps.output_gradient;
+    return (unsigned)request->kind <= SHARDLOSS_EMIT_LOG_SOFTMAX_GRADIENT ||
+           sl_invalid(error, "the steps' output is none of its enum's values");
 }
 
-static bool check_float(const sl_call *call, const sl_tensor *tensor) {
+static bool read_tensor(sl_call *call, const DLTensor *given, const char *name, sl_tensor *tensor) {
+    const sl_device *device = &call->context->device;
+    if (!sl_tensor_read(device, given, name, tensor, call->error))
+        return false;
+    return tensor->type.code != kDLFloat || tensor->type.bits < 64 || device->has_f64 ||
+           sl_invalid(call->error, "%s: the device has no f64", name);
+}
+
+static bool read_view(sl_call *call, const DLTensor *given, const char *name, int view) {
+    sl_tensor *tensor = &call->views[view];
+    const sl_tensor *logits = &call->views[VIEW_LOGITS];
+    if (!given)
+        return view == VIEW_LOGITS ? sl_invalid(call->error, "the problem has no logits")
+                                   : sl_invalid(call->error, "%s is NULL", name);
+    if (call->request.by_tiles ? !sl_tensor_read_layout(given, name, tensor, call->error)
+                               : !read_tensor(call, given, name, tensor))
+        return false;
     if (!sl_tensor_is_float(tensor))
-        return sl_invalid(call->error, "%s: the type must be f32, bf16, f16 or f64", tensor->name);
-    return tensor->type.bits < 64 || call->context->device.has_f64 ||
-           sl_invalid(call->error, "%s: the device has no f64", tensor->name);
+        return sl_invalid(call->error, "%s: the type must be f32, bf16, f16 or f64", name);
+    return sl_same_shape(tensor, logits) ||
+           sl_invalid(call->error, "%s: shape %s differs from the logits' %s", name,
+                      sl_shape_of(tensor).text, sl_shape_of(logits).text);
 }
 
 static bool check_logits(sl_call *call) {
-    sl_tensor *logits = &call->views[VIEW_LOGITS];
-    if (!call->problem.logits)
-        return sl_invalid(call->error, "the problem has no logits");
-    if (!read_tensor(call, call->problem.logits, "logits", logits) || !check_float(call, logits))
+    const sl_tensor *logits = &call->views[VIEW_LOGITS];
+    if (!read_view(call, call->problem.logits, "logits", VIEW_LOGITS))
         return false;
     int axis = call->problem.axis;
     if (axis < -logits->axes || axis >= logits->axes)
@@ -36,54 +65,20 @@ static bool check_logits(sl_call *call) {
     return true;
 }
 
-static bool check_like_logits(sl_call *call, const DLTensor *given, const char *name, int view) {
-    const sl_tensor *logits = &call->views[VIEW_LOGITS];
-    sl_tensor *tensor = &call->views[view];
-    if (!given)
-        return sl_invalid(call->error, "%s is NULL", name);
-    return read_tensor(call, given, name, tensor) && check_float(call, tensor) &&
-           (sl_same_shape(tensor, logits) ||
-            sl_invalid(call->error, "%s: shape %s differs from the logits' %s", name,
-                       sl_shape_of(tensor).text, sl_shape_of(logits).text));
-}
-
-/* An output may overlap nothing that the kernel reads, unless it is that very view. */
-static bool check_output(const sl_call *call, const sl_tensor *output, bool may_be_in_place) {
-    for (int view = 0; view < VIEWS; view++) {
-        const sl_tensor *other = &call->views[view];
-        if (other != output && sl_may_overlap(output, other) &&
-            !(may_be_in_place && sl_same_view(output, other)))
-            return sl_invalid(call->error, "%s overlaps %s%s", output->name, other->name,
-                              may_be_in_place ? " without being the same view" : "");
-    }
-    return sl_tensor_check_writable(output, call->error);
-}
-
-bool sl_check_list_output(const sl_call *call, const sl_tensor *output, bool integers) {
-    if (output->type.code != (integers ? kDLInt : kDLFloat) ||
-        !(output->type.bits == 64 || (output->type.bits == 32 && !integers)))
-        return sl_invalid(call->error, "%s: the type must be %s", output->name,
-                          integers ? "int64" : "f32 or f64");
-    return check_output(call, output, false);
-}
-
-static bool check_views(sl_call *call) {
+static bool check_other_views(sl_call *call) {
     const shardloss_problem *problem = &call->problem;
     const sl_request *request = &call->request;
     if (sl_is_softmax_backward(call)
-            ? !check_like_logits(call, request->output_gradient, "output_gradient", VIEW_OTHER)
-        : problem->teacher
-            ? !check_like_logits(call, problem->teacher, "teacher", VIEW_OTHER)
-            : problem->soft_targets &&
-                  !check_like_logits(call, problem->soft_targets, "soft_targets", VIEW_OTHER))
+            ? !read_view(call, request->output_gradient, "output_gradient", VIEW_OTHER)
+        : problem->teacher ? !read_view(call, problem->teacher, "teacher", VIEW_OTHER)
+                           : problem->soft_targets && !read_view(call, problem->soft_targets,
+                                                                 "soft_targets", VIEW_OTHER))
         return false;
-    if (!call->emits)
+    if (!request->emits || request->by_tiles)
         return true;
-    const sl_tensor *output = &call->views[VIEW_OUTPUT];
-    return check_like_logits(call, request->output, "the output", VIEW_OUTPUT) &&
-           (sl_same_type(output, &call->views[VIEW_LOGITS]) ||
-            sl_invalid(call->error, "the output's type differs from the logits'")) &&
-           check_output(call, output, true);
+    return read_view(call, request->output, "the output", VIEW_OUTPUT) &&
+           (sl_same_type(&call->views[VIEW_OUTPUT], &call->views[VIEW_LOGITS]) ||
+            sl_invalid(call->error, "the output's type differs from the logits'"));
 }
 
 bool sl_is_per_row(const sl_call *call, const sl_tensor *tensor, int axes) {
@@ -111,156 +106,223 @@ static bool wrong_rows(const sl_call *call, const sl_tensor *tensor) {
                       sl_shape_of(&call->views[VIEW_LOGITS]).text, call->axis);
 }
 
-static bool check_labels(sl_call *call) {
-    const sl_tensor *labels = &call->lists[SL_LABELS];
+static bool check_labels(sl_call *call, const sl_tensor *labels) {
     int last = labels->axes - 1;
     if (!sl_tensor_is_integer(labels))
         return sl_invalid(call->error, "labels: the type must be an integer one");
     if (sl_is_per_row(call, labels, labels->axes))
-        call->entries = 1;
+        call->labels_a_row = 1;
     else if (last >= (call->views[VIEW_LOGITS].axes > 1) && sl_is_per_row(call, labels, last))
-        call->entries = labels->shape[last];
-    call->one_label = call->entries == 1 && !call->problem.label_weights;
-    return call->entries > 0 || wrong_rows(call, labels);
+        call->labels_a_row = labels->shape[last];
+    return call->labels_a_row > 0 || wrong_rows(call, labels);
 }
 
-static bool is_single_upstream(const sl_call *call, int which) {
-    return which >= SL_UPSTREAM_LOSS && which <= SL_UPSTREAM_LSE &&
-           call->lists[which].elements == 1;
+static bool check_top(sl_call *call, const sl_tensor *tensor) {
+    int last = tensor->axes - 1;
+    if (!call->k && last >= 0)
+        call->k = tensor->shape[last];
+    return (last >= 0 && call->k > 0 && tensor->shape[last] == call->k &&
+            sl_is_per_row(call, tensor, last)) ||
+           sl_invalid(call->error,
+                      "%s: shape %s is not the rows' with one more axis of k = %" PRId64
+                      " classes, at least 1",
+                      tensor->name, sl_shape_of(tensor).text, call->k);
 }
 
-static bool spread_over_rows(const sl_call *call, sl_scratch *list) {
-    double value = *(double *)list->data;
-    if (!sl_scratch_reserve(list, call->rows * sizeof value, call->error))
-        return false;
-    for (int64_t row = 0; row < call->rows; row++)
-        ((double *)list->data)[row] = value;
-    return true;
+static bool check_list_type(const sl_call *call, int which, const sl_tensor *tensor) {
+    bool is_class = which == LIST_ARGMAX || which == LIST_TOP_CLASSES;
+    if (which < LIST_ROW_LOSS)
+        return sl_tensor_is_float(tensor) || sl_tensor_is_integer(tensor) ||
+               sl_invalid(call->error, "%s: the type must be a real number's", tensor->name);
+    return (tensor->type.code == (is_class ? kDLInt : kDLFloat) &&
+            (tensor->type.bits == 64 || (tensor->type.bits == 32 && !is_class))) ||
+           sl_invalid(call->error, "%s: the type must be %s", tensor->name,
+                      is_class ? "int64" : "f32 or f64");
 }
 
-static bool check_list(sl_call *call, int which) {
-    const sl_tensor *tensor = &call->lists[which], *labels = &call->lists[SL_LABELS];
-    if (which == SL_LABELS)
-        return check_labels(call);
-    if (which >= SL_ROW_LOSS && !sl_check_list_output(call, tensor, which == SL_ARGMAX))
-        return false;
-    if (!sl_tensor_is_float(tensor) && !sl_tensor_is_integer(tensor))
-        return sl_invalid(call->error, "%s: the type must be a real number's", tensor->name);
-    if (which == SL_LABEL_WEIGHTS)
-        return sl_same_shape(tensor, labels) ||
+static bool check_list_shape(sl_call *call, int which, const sl_tensor *tensor) {
+    const sl_tensor *labels = &call->small[LIST_LABELS];
+    int count = which == LIST_TOTALS ? SHARDLOSS_TOTALS : 1;
+    switch (which) {
+    case LIST_LABELS:
+        return check_labels(call, tensor);
+    case LIST_LABEL_WEIGHTS:
+        return !labels->name || sl_same_shape(tensor, labels) ||
                sl_invalid(call->error, "label_weights: shape %s differs from the labels' %s",
                           sl_shape_of(tensor).text, sl_shape_of(labels).text);
-    return which == SL_CLASS_WEIGHTS || is_single_upstream(call, which) ||
-           sl_is_per_row(call, tensor, tensor->axes) || wrong_rows(call, tensor);
+    case LIST_CLASS_WEIGHTS: /* counted once the vocabulary's size is known */
+        return true;
+    case LIST_OF_REDUCED_LOSS:
+    case LIST_REDUCED_LOSS:
+    case LIST_TOTALS:
+        return tensor->elements == count ||
+               sl_invalid(call->error, "%s: it has %" PRId64 " elements, not %d", tensor->name,
+                          tensor->elements, count);
+    case LIST_TOP_CLASSES:
+    case LIST_TOP_LOG_PROBS:
+        return check_top(call, tensor);
+    default:
+        return (which >= LIST_OF_ROW_LOSS && which < LIST_ROW_LOSS && tensor->elements == 1) ||
+               sl_is_per_row(call, tensor, tensor->axes) || wrong_rows(call, tensor);
+    }
 }
 
 static bool check_lists(sl_call *call) {
     const struct {
         const DLTensor *given;
         const char *name;
-    } lists[SL_LISTS] = {
-        [SL_LABELS] = {call->problem.labels, "labels"},
-        [SL_LABEL_WEIGHTS] = {call->problem.label_weights, "label_weights"},
-        [SL_CLASS_WEIGHTS] = {call->problem.class_weights, "class_weights"},
-        [SL_ROW_WEIGHTS] = {call->problem.row_weights, "row_weights"},
-        [SL_UPSTREAM_LOSS] = {call->upstream.row_loss, "upstream row_loss"},
-        [SL_UPSTREAM_LOG_PROBS] = {call->upstream.log_probs, "upstream log_probs"},
-        [SL_UPSTREAM_ENTROPY] = {call->upstream.entropy, "upstream entropy"},
-        [SL_UPSTREAM_LSE] = {call->upstream.lse, "upstream lse"},
-        [SL_ROW_LOSS] = {call->results.row_loss, "row_loss"},
-        [SL_ROW_Z_LOSS] = {call->results.row_z_loss, "row_z_loss"},
-        [SL_LOG_PROBS] = {call->results.log_probs, "log_probs"},
-        [SL_ENTROPY] = {call->results.entropy, "entropy"},
-        [SL_LSE] = {call->results.lse, "lse"},
-        [SL_ARGMAX] = {call->results.argmax, "argmax"},
+    } lists[LISTS] = {
+        [LIST_LABELS] = {call->problem.labels, "labels"},
+        [LIST_LABEL_WEIGHTS] = {call->problem.label_weights, "label_weights"},
+        [LIST_CLASS_WEIGHTS] = {call->problem.class_weights, "class_weights"},
+        [LIST_ROW_WEIGHTS] = {call->problem.row_weights, "row_weights"},
+        [LIST_ROW_TEMPERATURES] = {call->problem.row_temperatures, "row_temperatures"},
+        [LIST_OF_ROW_LOSS] = {call->upstream.row_loss, "upstream row_loss"},
+        [LIST_OF_LOG_PROBS] = {call->upstream.log_probs, "upstream log_probs"},
+        [LIST_OF_ENTROPY] = {call->upstream.entropy, "upstream entropy"},
+        [LIST_OF_LSE] = {call->upstream.lse, "upstream lse"},
+        [LIST_OF_REDUCED_LOSS] = {call->upstream.reduced_loss, "upstream reduced_loss"},
+        [LIST_ROW_LOSS] = {call->results.row_loss, "row_loss"},
+        [LIST_ROW_Z_LOSS] = {call->results.row_z_loss, "row_z_loss"},
+        [LIST_LOG_PROBS] = {call->results.log_probs, "log_probs"},
+        [LIST_ENTROPY] = {call->results.entropy, "entropy"},
+        [LIST_LSE] = {call->results.lse, "lse"},
+        [LIST_ARGMAX] = {call->results.argmax, "argmax"},
+        [LIST_REDUCED_LOSS] = {call->results.reduced_loss, "reduced_loss"},
+        [LIST_TOTALS] = {call->results.totals, "totals"},
+        [LIST_TOP_CLASSES] = {call->results.top_classes, "top_classes"},
+        [LIST_TOP_LOG_PROBS] = {call->results.top_log_probs, "top_log_probs"},
     };
-    for (int i = 0; i < SL_LISTS; i++) {
-        sl_tensor *tensor = &call->lists[i];
-        sl_scratch *list = &call->context->workspace.lists[i];
-        if (!lists[i].given)
-            continue;
-        if (!read_tensor(call, lists[i].given, lists[i].name, tensor) || !check_list(call, i) ||
-            !(i >= SL_ROW_LOSS ? sl_list_reserve(call->context, tensor, list)
-                               : sl_list_read(call->context, tensor, i == SL_LABELS, list)) ||
-            (is_single_upstream(call, i) && !spread_over_rows(call, list)))
+    call->k = call->request.k;
+    if (call->request.is_topk && call->k < 1)
+        return sl_invalid(call->error, "k is %" PRId64 "; it must be at least 1", call->k);
+    for (int i = 0; i < LISTS; i++) {
+        sl_tensor *tensor = &call->small[i];
+        if (lists[i].given &&
+            (!read_tensor(call, lists[i].given, lists[i].name, tensor) ||
+             !check_list_type(call, i, tensor) || !check_list_shape(call, i, tensor)))
             return false;
     }
-    return call->one_label || !(call->results.log_probs || call->upstream.log_probs) ||
-           sl_invalid(call->error, "log_probs needs one label a row, with no label weights");
+    return call->k <= sl_min(1 << 30, MOST_CLASSES / sl_max(1, call->rows)) ||
+           sl_invalid(call->error,
+                      "k is %" PRId64 "; it must be at most 2^30, and 2^40 over the rows", call->k);
 }
 
-static uint64_t hash_list(const sl_call *call, int which, uint64_t seed) {
-    return sl_hash(seed, sl_list(call, which), call->lists[which].elements * sizeof(double));
+int64_t sl_message_bytes(const sl_call *call, int64_t rows) {
+    int64_t a_row = MOST_LINES * sl_real_size(call) + call->k * (int64_t)sizeof(job_candidate);
+    return sl_round_up(SUMMARY_BYTES + rows * a_row, 16);
 }
 
-bool sl_check_request(sl_call *call) {
-    if (!sl_check_options(call) || !check_logits(call) || !check_views(call) || !check_lists(call))
+int64_t sl_saved_bytes(const sl_call *call) {
+    return SUMMARY_BYTES + call->rows * MOST_LINES * sl_real_size(call);
+}
+
+size_t shardloss_saved_size(int64_t rows) {
+    size_t a_row = MOST_LINES * sizeof(double);
+    return rows < 0 || (size_t)rows > SIZE_MAX / 2 / a_row ? 0 : SUMMARY_BYTES + rows * a_row;
+}
+
+/* A step that uses a buffer is the one to say that it is missing. */
+static bool check_buffer(sl_call *call, const DLTensor *given, const char *name, int64_t needed,
+                         sl_tensor *tensor) {
+    if (!given || call->measures)
+        return true;
+    if (!sl_tensor_read(&call->context->device, given, name, tensor, call->error))
         return false;
-    sl_choose_features(call);
-    call->labels_hash = hash_list(call, SL_LABELS, hash_list(call, SL_LABEL_WEIGHTS, 0));
-    call->weights_hash = hash_list(call, SL_CLASS_WEIGHTS, hash_list(call, SL_ROW_WEIGHTS, 0));
+    int64_t bytes = tensor->elements * tensor->element_bytes;
+    if (tensor->low != 0 || tensor->high != bytes || tensor->address % 16)
+        return sl_invalid(call->error, "%s: it must be packed, and aligned to 16 bytes", name);
+    return bytes >= needed ||
+           sl_invalid(call->error, "%s: %" PRId64 " bytes, but %" PRId64 " are needed", name, bytes,
+                      needed);
+}
+
+/* A blocking call's saved records are in host memory of any alignment. */
+static bool check_saved_on_host(sl_call *call) {
+    const sl_request *request = &call->request;
+    const void *memory = request->from_saved ? request->saved : call->results.saved;
+    size_t bytes = request->from_saved ? request->saved_size : call->results.saved_size;
+    size_t needed = shardloss_saved_size(call->rows);
+    if (memory)
+        call->small[SL_SAVED] = (sl_tensor){.name = "saved", .host = (char *)memory};
+    return !memory || (needed && bytes >= needed) ||
+           sl_invalid(call->error, "saved: %zu bytes, but %" PRId64 " rows need %zu", bytes,
+                      call->rows, needed);
+}
+
+static bool check_buffers(sl_call *call) {
+    const shardloss_steps *steps = &call->steps;
+    int64_t message = sl_message_bytes(call, call->rows);
+    if (!sl_is_queued(call))
+        return check_saved_on_host(call);
+    if (call->request.from_saved && !steps->saved && !call->measures)
+        return sl_invalid(call->error, "the steps have no saved");
+    bool uses_messages = call->request.is_step && !call->request.from_saved;
+    return check_buffer(call, steps->workspace, "workspace", 0, &call->given_workspace) &&
+           check_buffer(call, steps->saved, "saved", sl_saved_bytes(call),
+                        &call->small[SL_SAVED]) &&
+           (!uses_messages ||
+            (check_buffer(call, steps->message, "message", message, &call->small[SL_MESSAGE]) &&
+             check_buffer(call, steps->messages, "messages", message * sl_ranks(call),
+                          &call->small[SL_MESSAGES])));
+}
+
+/* Nothing that is written may overlap another tensor. The exceptions: an output may be the very
+ * view that it is made from, and a rank's message may be part of all ranks' messages. */
+static bool check_overlaps(const sl_call *call) {
+    enum { WORKSPACE = SL_SMALL_TENSORS, FIRST_VIEW, ALL = FIRST_VIEW + VIEWS };
+    const sl_tensor *tensors[ALL];
+    int numbers[ALL], count = 0;
+    for (int i = 0; i < (call->request.by_tiles ? FIRST_VIEW : ALL); i++) {
+        tensors[count] = i < WORKSPACE    ? &call->small[i]
+                         : i == WORKSPACE ? &call->given_workspace
+                                          : &call->views[i - FIRST_VIEW];
+        numbers[count] = i;
+        count += tensors[count]->elements > 0;
+    }
+    for (int a = 0; a < count; a++) {
+        int written = numbers[a];
+        bool is_view = written == FIRST_VIEW + VIEW_OUTPUT;
+        if (!is_view && (written < LIST_ROW_LOSS || written == SL_MESSAGES || written > WORKSPACE))
+            continue;
+        if (!sl_tensor_check_writable(tensors[a], call->error))
+            return false;
+        for (int b = 0; b < count; b++) {
+            bool is_source = is_view ? numbers[b] >= FIRST_VIEW
+                                     : written <= LIST_ARGMAX && numbers[b] < LIST_ROW_LOSS &&
+                                           numbers[b] != LIST_CLASS_WEIGHTS;
+            if (a == b || (written == SL_MESSAGE && numbers[b] == SL_MESSAGES) ||
+                !sl_may_overlap(tensors[a], tensors[b]) ||
+                (is_source && sl_same_view(tensors[a], tensors[b])))
+                continue;
+            return sl_invalid(call->error, "%s overlaps %s%s", tensors[a]->name, tensors[b]->name,
+                              is_source ? " without being the same view" : "");
+        }
+    }
     return true;
 }
 
-static bool check_class_weights(const sl_call *call) {
-    const double *weights = sl_list(call, SL_CLASS_WEIGHTS);
-    int64_t count = call->lists[SL_CLASS_WEIGHTS].elements;
-    if (weights && count != call->vocabulary)
-        return sl_invalid(call->error, "class_weights: %" PRId64 " weights for %" PRId64 " classes",
-                          count, call->vocabulary);
-    for (int64_t i = 0; weights && i < count; i++)
-        if (!(weights[i] >= 0 && weights[i] < INFINITY))
-            return sl_invalid(call->error,
-                              "class_weights: class %" PRId64
-                              " has weight %g; it must be finite and not negative",
-                              i, weights[i]);
-    return true;
-}
-
-bool sl_check_targets(sl_call *call) {
-    const int64_t *labels = sl_list(call, SL_LABELS);
-    for (int64_t i = 0; labels && i < call->rows * call->entries; i++)
-        if ((labels[i] < 0 || labels[i] >= call->vocabulary) &&
-            labels[i] != call->problem.ignore_index)
-            return sl_invalid(call->error,
-                              "row %" PRId64 " has label %" PRId64
-                              ", outside the vocabulary of %" PRId64 " classes",
-                              i / call->entries, labels[i], call->vocabulary);
-    if (!check_class_weights(call))
+bool sl_check_request(sl_call *call, shardloss_context *context, const sl_request *request) {
+    *call = (sl_call){.context = context,
+                      .error = &context->error,
+                      .request = *request,
+                      .problem = SHARDLOSS_PROBLEM_INIT,
+                      .upstream = SHARDLOSS_UPSTREAM_INIT,
+                      .results = SHARDLOSS_RESULTS_INIT,
+                      .steps = SHARDLOSS_STEPS_INIT,
+                      .waits = true,
+                      .measures = request->measures};
+    if (sl_failed(call))
         return false;
-    double classes = (double)call->vocabulary;
-    call->smoothing = call->problem.label_smoothing;
-    if (call->problem.smoothing_spares_label)
-        call->smoothing *= classes > 1 ? classes / (classes - 1) : 1;
-    sl_count_rows(call);
+    call->memory = sl_loss_memory_of(context);
+    if (!call->memory || !read_structs(call) || !check_logits(call) || !check_other_views(call) ||
+        !check_lists(call) || !sl_check_options(call) || !check_buffers(call) ||
+        !check_overlaps(call))
+        return false;
+    call->features = sl_features_of(call);
+    /* A blocking call makes the gradient of labels straight from a softmax. */
+    bool needs_sums = !sl_has(call, FEATURE_FROM_OUTPUT) || sl_is_queued(call) ||
+                      sl_has(call, FEATURE_DENSE | FEATURE_PRODUCT);
+    call->scans = needs_sums && !request->from_saved;
     return true;
-}
-
-uint64_t sl_scan_options_hash(const sl_call *call) {
-    const shardloss_problem *problem = &call->problem;
-    int shaping = FEATURE_LABELS | FEATURE_DENSE | FEATURE_CLASS_WEIGHTS | FEATURE_TEACHER;
-    const double numbers[] = {problem->label_smoothing,
-                              problem->logit_scale,
-                              problem->softcap,
-                              problem->temperature,
-                              call->features & shaping,
-                              call->wide,
-                              problem->smoothing_spares_label != 0};
-    return sl_hash((uint64_t)problem->ignore_index, numbers, sizeof numbers);
-}
-
-void sl_state_call(const sl_call *call, sl_agreement *agreement) {
-    const shardloss_problem *problem = &call->problem;
-    const double numbers[] = {problem->z_loss, problem->denominator, problem->reduction,
-                              call->features, call->scans};
-    DLDataType type = call->views[VIEW_LOGITS].type;
-    uint64_t options = sl_scan_options_hash(call) + call->request.extra_options;
-    sl_agreement_state(agreement, SL_SAME_ROWS, (uint64_t)call->rows);
-    sl_agreement_state(agreement, SL_SAME_TYPE, (uint64_t)type.code << 8 | type.bits);
-    sl_agreement_state(agreement, SL_SAME_ORDER, problem->start == SHARDLOSS_RANK_ORDER);
-    sl_agreement_state(agreement, SL_SAME_OPTIONS, sl_hash(options, numbers, sizeof numbers));
-    sl_agreement_state(agreement, SL_SAME_LABELS, call->labels_hash);
-    sl_agreement_state(agreement, SL_SAME_WEIGHTS, call->weights_hash);
-    sl_agreement_shard(agreement, sl_min(call->start, call->vocabulary), call->count,
-                       call->vocabulary);
 }

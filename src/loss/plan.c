@@ -1,102 +1,81 @@
 #include "src/loss/plan.h"
 
+#include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
+#include <string.h>
 
 #include "kernels/embedded.h"
-#include "src/data/copy.h"
-#include "src/loss/rows.h"
-#include "src/loss/tile.h"
+#include "src/loss/check.h"
+#include "src/loss/options.h"
+#include "src/loss/reach.h"
+#include "src/loss/shard.h"
 
 enum {
-    /* Bounds the workspace. */
+    /* These bound the memory for a blocking call's messages. */
     MOST_TILE_ROWS = 16384,
-    /* A thread's logits in one tile. Smaller tiles stay nearer the core between scan and emit, and
-     * each costs two launches and a message. */
-    TILE_BYTES = 1 << 20,
-    /* The powers in one slot. This bounds the workspace. */
-    POWERS_BYTES = 4 << 20,
+    TILE_CANDIDATES = 1 << 17, /* of all ranks together */
     /* A separate output above this would only push the logits out of the cache. */
     STREAM_BYTES = 8 << 20,
-    /* Below these, the work on each row outweighs a gather, or a vector across rows is mostly
-       empty. */
-    FEWEST_BYTES_ALONG = 384, /* of reals, in all inputs */
-    FEWEST_ROWS_ACROSS = 8,
-    /* A panel of short, contiguous rows stays in the nearest cache. */
-    GATHERED_ROWS = 32,
-    /* Vectors that one work-item sums into one record; more would cost accuracy. */
-    MOST_STEPS = 1 << 17,
-    MOST_PARTS = 256 /* for the sake of parallelism; one work-item merges them */
+    /* Rows are cut into parts to give the device work, or to keep long sums accurate. */
+    MOST_PARTS = 256,
+    MOST_PART_RECORDS = 1 << 16,
+    ALWAYS_A_PART = 1 << 17
 };
 
-/* A tile takes a core this many times as long as a message: fewer where the two overlap, as they do
- * under MPI. */
-enum { LATENCIES_A_TILE = 8, LATENCIES_A_BLOCKING_TILE = 40 };
-static const double core_bytes_per_second = 1e10;
+static const char *const row_sources[] = {
+    SL_TERM_SOURCES(scalar_h), rows_h, list_h, batch_h, prepare_cl, finish_cl, NULL};
+static const sl_program prepare_program = {"prepare", row_sources, sizeof(prepare_job),
+                                           SL_PREPARE_BUFFERS};
+static const sl_program finish_program = {"finish", row_sources, sizeof(finish_job),
+                                          SL_FINISH_BUFFERS};
 
-static const char *const row_sources[] = {job_h,      vector_cl, storage_cl, math_cl,
-                                          record_h,   unit_cl,   entries_cl, scan_cl,
-                                          factors_cl, emit_cl,   rows_cl,    NULL};
-static const sl_program row_program = {"rows", row_sources, sizeof(job), VIEWS + 2};
-
-/* Puts one view in the device's reach. Views that are the same share their memory, and an output
- * goes over the mirror of the logits. */
-static bool bind(sl_call *call, int view) {
-    sl_device *device = &call->context->device;
-    const sl_tensor *tensor = &call->views[view];
-    sl_tensor *bound = &call->plan.bound[view];
-    *bound = *tensor;
-    if (!tensor->host)
-        return true;
-    for (int earlier = 0; earlier < view; earlier++)
-        if (sl_same_view(tensor, &call->views[earlier]) ||
-            (view == VIEW_OUTPUT && !device->shares_host_memory && call->views[VIEW_LOGITS].host)) {
-            *bound = call->plan.bound[earlier];
-            return true;
-        }
-    if (device->shares_host_memory) {
-        sl_memory *wrapper = &call->plan.wrappers[view];
-        bool ok = sl_memory_wrap(device, tensor->host + tensor->low, tensor->high - tensor->low,
-                                 wrapper, call->error);
-        bound->memory = *wrapper;
-        bound->offset = -tensor->low;
-        return ok;
-    }
-    sl_buffer *mirror = &call->context->workspace.mirrors[view];
-    if (!sl_buffer_reserve(device, mirror, tensor->elements * tensor->element_bytes, false,
-                           call->error))
-        return false;
-    *bound = sl_tensor_packed(tensor, NULL, mirror->memory);
-    return view == VIEW_OUTPUT || sl_copy(call->context, tensor, bound, call->error);
+/* A queued call with other ranks sends one message, so the whole batch is its tile. */
+static bool sends_whole_batch(const sl_call *call) {
+    return sl_is_queued(call) && !call->request.by_tiles &&
+           (call->request.is_step || call->measures || sl_ranks(call) > 1);
 }
 
-bool sl_return_output(sl_call *call) {
-    const sl_tensor *output = &call->views[VIEW_OUTPUT];
-    return !output->host || call->context->device.shares_host_memory ||
-           sl_copy(call->context, &call->plan.bound[VIEW_OUTPUT], output, call->error);
+static void limit_tiles(sl_call *call) {
+    int64_t most = call->rows;
+    if (sl_ranks(call) > 1 && !sl_is_queued(call) && call->scans)
+        most = sl_min(MOST_TILE_ROWS, sl_message_rows(&call->context->group, call->wide));
+    if (call->k && !sends_whole_batch(call))
+        most = sl_min(most, TILE_CANDIDATES / call->k / sl_ranks(call));
+    call->tile_rows = sl_max(1, sl_min(call->tile_rows, most));
 }
 
-void sl_plan_release(sl_plan *plan) {
-    for (int view = 0; view < VIEWS; view++) {
-        sl_memory_release(plan->wrappers[view]);
-        plan->wrappers[view] = NULL;
-    }
+/* A view that is held a tile at a time has its classes last, and its rows in order. */
+static int64_t stride_of(const sl_call *call, int view, int axis, int64_t rows_within) {
+    int64_t held = call->tile_strides[view];
+    if (!call->request.by_tiles && !sl_is_mirrored(call, view))
+        return call->views[view].strides[axis];
+    return axis == call->axis ? 1 : held * rows_within;
 }
 
 /* Lists the row axes from the innermost, joining those that every view steps through evenly. */
-static bool lay_out(sl_call *call) {
-    job *j = &call->plan.job;
-    const sl_tensor *bound = call->plan.bound;
-    for (int axis = bound->axes - 1; axis >= 0; axis--) {
-        if (axis == call->axis || bound->shape[axis] == 1)
+static bool lay_out_views(sl_call *call) {
+    job *j = &call->walk.job;
+    const sl_tensor *logits = &call->views[VIEW_LOGITS];
+    int64_t rows_within = 1;
+    for (int view = 0; view < VIEWS; view++) {
+        if (sl_is_mirrored(call, view))
+            call->tile_strides[view] = call->width;
+        j->views[view].class_stride = stride_of(call, view, call->axis, 0);
+    }
+    j->row_shape[0] = 1;
+    for (int axis = logits->axes - 1; axis >= 0 && call->rows > 0; axis--) {
+        int64_t length = logits->shape[axis], inner = j->row_axes - 1, strides[VIEWS];
+        if (axis == call->axis || length == 1)
             continue;
-        int64_t inner = j->row_axes - 1;
         bool joins = inner >= 0;
-        for (int view = 0; view < VIEWS && joins; view++)
-            joins = bound[view].strides[axis] ==
-                    j->views[view].row_strides[inner] * j->row_shape[inner];
+        for (int view = 0; view < VIEWS; view++) {
+            strides[view] = stride_of(call, view, axis, rows_within);
+            joins =
+                joins && strides[view] == j->views[view].row_strides[inner] * j->row_shape[inner];
+        }
+        rows_within *= length;
         if (joins) {
-            j->row_shape[inner] *= bound->shape[axis];
+            j->row_shape[inner] *= length;
             continue;
         }
         if (j->row_axes == MOST_ROW_AXES)
@@ -105,128 +84,157 @@ static bool lay_out(sl_call *call) {
                 "the rows have more than %d axes that are not contiguous with each other",
                 MOST_ROW_AXES);
         for (int view = 0; view < VIEWS; view++)
-            j->views[view].row_strides[j->row_axes] = bound[view].strides[axis];
-        j->row_shape[j->row_axes++] = bound->shape[axis];
+            j->views[view].row_strides[j->row_axes] = strides[view];
+        j->row_shape[j->row_axes++] = length;
     }
-    if (j->row_axes == 0)
-        j->row_shape[0] = 1;
-    for (int view = 0; view < VIEWS; view++) {
-        j->views[view].offset = bound[view].offset / sl_max(1, bound[view].element_bytes);
-        j->views[view].class_stride = bound[view].strides[call->axis];
-    }
-    const job_view *logits = &j->views[VIEW_LOGITS];
-    bool rows_are_nearer = llabs(logits->class_stride) > 1 &&
-                           llabs(logits->row_strides[0]) < llabs(logits->class_stride);
-    int64_t bytes = call->width * sl_real_bytes(call->wide) * (1 + sl_has(call, FEATURE_OTHER));
-    call->plan.across =
-        bytes < FEWEST_BYTES_ALONG || (rows_are_nearer && j->row_shape[0] >= FEWEST_ROWS_ACROSS);
-    j->panel_rows = rows_are_nearer ? PANEL_ROWS : GATHERED_ROWS;
     return true;
 }
 
-/* Rows that one group takes at a time; in the gpu shape, about. */
-static int64_t group_rows(const sl_call *call) {
-    const sl_device *device = &call->context->device;
-    if (!call->plan.across)
-        return 1;
-    int64_t rows = device->gpu_shape ? device->group * (16 / call->views[VIEW_LOGITS].element_bytes)
-                                     : call->plan.job.panel_rows;
-    return sl_max(1, device->gpu_shape ? rows : sl_min(rows, call->plan.job.row_shape[0]));
-}
-
-int64_t sl_plan_groups(const sl_call *call, int64_t rows, int64_t parts) {
-    /* A launch on several threads costs about as much as this many logits. */
-    enum { WORTH_A_THREAD = 1 << 15 };
-    int64_t groups = sl_divide_up(rows * parts, group_rows(call));
-    return call->context->device.gpu_shape ? groups
-                                           : sl_min(groups, rows * call->width / WORTH_A_THREAD);
-}
-
-/* Few long rows are split, so that the whole device has work. Only the call's shape decides, never
- * its tiles, so that the bits do not depend on a measured latency. */
-static void choose_parts(sl_call *call) {
-    const sl_device *device = &call->context->device;
-    int64_t step = call->plan.across ? 1 : 8 * device->group; /* at least, in classes */
-    int64_t wanted = device->gpu_shape     ? 8 * device->threads
-                     : device->threads > 1 ? 4 * device->threads
-                                           : 1;
-    int64_t shortest = step * (device->gpu_shape ? 32 : 2048);
-    int64_t groups = sl_divide_up(sl_max(1, call->rows), group_rows(call));
-    int64_t parts = groups >= wanted ? 1
-                                     : sl_round_up(sl_divide_up(wanted, groups),
-                                                   device->gpu_shape ? 1 : device->threads);
-    parts = sl_max(1, sl_min(sl_min(parts, MOST_PARTS), call->width / shortest));
-    job *j = &call->plan.job;
-    j->part_length = sl_round_up(
-        sl_min(sl_divide_up(sl_max(1, call->width), parts), step * MOST_STEPS), step * 16);
-    j->parts = sl_max(1, sl_divide_up(call->width, j->part_length));
-}
-
-/* Whether powers are kept changes the bits, so no measurement decides that either. */
-static void choose_powers(sl_call *call) {
-    const sl_device *device = &call->context->device;
-    const sl_group *group = &call->context->group;
-    const sl_tensor *logits = &call->views[VIEW_LOGITS];
-    job *j = &call->plan.job;
-    j->powers_pitch = sl_round_up(call->count * sl_real_bytes(call->wide), CACHE_LINE);
-    call->plan.powers_rows = 0;
-    if (device->gpu_shape || call->plan.across || j->parts > 1 || !call->scans || !call->emits ||
-        sl_has(call, FEATURE_WITHOUT_POWERS) || device->threads * j->powers_pitch > POWERS_BYTES)
-        return;
-    /* A batch that rides with the agreement is scanned before anything may be written. */
-    bool early = group->ranks > 1 && call->rows <= sl_first_message_rows(group, call->wide);
-    bool may_overwrite = sl_same_view(&call->views[VIEW_OUTPUT], logits) &&
-                         !sl_same_view(&call->views[VIEW_OTHER], logits) &&
-                         logits->element_bytes > 2 && j->views[VIEW_LOGITS].class_stride == 1 &&
-                         !sl_has(call, FEATURE_EMIT_READS_LOGITS);
-    /* Moving f32 powers through the last cache costs as much as computing them again. So it does in
-     * place, in the large tiles of a caller's collective. */
-    if (logits->type.bits == 32 && group->ranks > 1 &&
-        (!may_overwrite || !group->has_mpi || call->rows <= sl_packet_rows(call->wide)))
-        return;
-    int64_t tile = early ? call->rows : sl_min(call->rows, sl_tile_rows_wanted(call));
-    /* Alone, one launch scans and emits each row in turn. */
-    bool by_row = group->ranks > 1 && tile * j->powers_pitch <= POWERS_BYTES;
-    j->powers = may_overwrite && !early ? POWERS_IN_PLACE
-                : by_row                ? POWERS_BY_ROW
-                                        : POWERS_BY_THREAD;
-    if (j->powers != POWERS_IN_PLACE)
-        call->plan.powers_rows = sl_max(device->threads, by_row ? tile : 0);
-}
-
-static void set_number(job *j, int which, double value, bool wide) {
-    float narrow = (float)value;
-    uint32_t bits = 0;
-    memcpy(&bits, &narrow, sizeof bits);
-    j->numbers[which] = bits;
+static job_int bits_of(double value, bool wide) {
+    union {
+        job_int bits;
+        double wide;
+        float narrow;
+    } number = {0};
     if (wide)
-        memcpy(&j->numbers[which], &value, sizeof value);
+        number.wide = value;
+    else
+        number.narrow = (float)value;
+    return number.bits;
 }
 
-static void describe_job(sl_call *call) {
-    const shardloss_problem *problem = &call->problem;
+job_int sl_bits_of_wide(const sl_call *call, double value) {
+    return bits_of(value, call->context->device.has_f64);
+}
+
+static bool plan_walk(sl_call *call) {
+    const sl_device *device = &call->context->device;
     const sl_tensor *output = &call->views[VIEW_OUTPUT];
-    job *j = &call->plan.job;
-    j->start = call->start;
-    j->count = call->count;
-    j->width = call->width;
-    j->entries = call->entries;
+    int64_t width = call->request.by_tiles ? call->count : call->width;
+    int64_t rows = call->request.by_tiles ? call->tile_rows : call->rows;
+    int64_t parts = sl_min(sl_min(MOST_PARTS, MOST_PART_RECORDS / sl_max(1, rows)), width / 16);
+    call->walker = device->gpu_shape ? &sl_gpu_walker : &sl_cpu_walker;
+    call->walk =
+        (sl_walk){.device = device,
+                  .job = {.rows = rows, .start = call->start, .count = call->count, .width = width},
+                  .features = call->features,
+                  .element_bytes = (int)call->views[VIEW_LOGITS].element_bytes,
+                  .most_parts = sl_max(sl_max(1, parts), sl_divide_up(width, ALWAYS_A_PART))};
+    job *j = &call->walk.job;
     bool in_place = sl_same_view(output, &call->views[VIEW_LOGITS]) ||
                     sl_same_view(output, &call->views[VIEW_OTHER]);
     j->stream = output->elements * output->element_bytes <= STREAM_BYTES ? STREAM_NOTHING
                 : in_place                                               ? STREAM_ZEROS
                                                                          : STREAM_ALL;
-    const double numbers[NUMBERS] = {
-        [NUMBER_GAIN] = call->gains.student,
-        [NUMBER_TEACHER_GAIN] = call->gains.teacher,
-        [NUMBER_CHAIN] = problem->logit_scale / problem->temperature,
-        [NUMBER_CAP_SCALE] = problem->softcap > 0 ? problem->logit_scale / problem->softcap : 0,
-        [NUMBER_UNIFORM] = call->smoothing / (double)sl_max(1, call->vocabulary),
-        [NUMBER_SOFT] = 1 - call->smoothing,
-        [NUMBER_NEGLIGIBLE] = -1000 / call->gains.student,
+    j->k = call->k;
+    sl_constants constants = sl_constants_of(call);
+    for (int i = 0; i < CONSTANTS; i++)
+        j->constants[i] = bits_of(constants.values[i], call->wide);
+    if (!lay_out_views(call))
+        return false;
+    call->walker->fit(&call->walk);
+    return true;
+}
+
+static int64_t add_if(sl_call *call, bool is_needed, int64_t bytes) {
+    return is_needed ? sl_workspace_add(call, bytes) : ABSENT;
+}
+
+/* When a call is measured, its upstream gradients are not known, so it has room for all. */
+static void lay_out_tables(sl_call *call) {
+    const shardloss_problem *problem = &call->problem;
+    job_tables *tables = &call->workspace.tables;
+    bool emits_loss = (call->request.emits || call->measures) && sl_has(call, FEATURE_LOSS);
+    bool is_unit_mass = sl_has(call, FEATURE_ONE_LABEL) && !problem->class_weights &&
+                        !sl_has(call, FEATURE_DENSE | FEATURE_TEACHER);
+    bool needed[TABLES] = {
+        [TABLE_ACTIVE] = problem->labels,
+        [TABLE_WEIGHT] = emits_loss && problem->row_weights,
+        [TABLE_LABEL_MASS] = emits_loss && sl_has(call, FEATURE_LABELS) && !is_unit_mass,
+        [TABLE_Z_WEIGHT] = emits_loss && problem->z_loss > 0,
+        [TABLE_COLDNESS] = problem->row_temperatures,
     };
-    for (int i = 0; i < NUMBERS; i++)
-        set_number(j, i, numbers[i], call->wide);
+    for (int table = 0; table < TABLES; table++) {
+        if (table >= TABLE_OF_LOSS)
+            needed[table] =
+                call->measures || call->small[LIST_OF_ROW_LOSS + table - TABLE_OF_LOSS].name;
+        tables->rows[table] = add_if(call, needed[table], call->rows * sl_real_size(call));
+    }
+    bool many = sl_has(call, FEATURE_MANY_LABELS);
+    tables->entries = many ? call->labels_a_row * 3 / 2 + 1 : sl_has(call, FEATURE_ONE_LABEL);
+    int64_t entries = call->rows * tables->entries;
+    tables->classes = sl_workspace_add(call, entries * (int64_t)sizeof(int64_t));
+    tables->masses = sl_workspace_add(call, many ? entries * sl_real_size(call) : 0);
+    tables->held = sl_workspace_add(call, entries * sl_real_size(call));
+    tables->class_weights =
+        add_if(call, sl_has(call, FEATURE_CLASS_WEIGHTS), call->count * sl_real_size(call));
+}
+
+static int64_t lines_bytes(const sl_call *call, int64_t rows) {
+    return rows * sl_real_size(call) * sl_record_lines(call->features);
+}
+
+/* Of this rank's message in the workspace. A blocking call's has only candidates. */
+static int64_t own_message_bytes(const sl_call *call) {
+    bool sends = sl_is_queued(call) && (sl_ranks(call) > 1 || call->request.is_step);
+    return call->k || sends || call->measures ? sl_message_bytes(call, call->tile_rows) : 0;
+}
+
+static int64_t copy_bytes(const sl_call *call, int which) {
+    if (which == SL_SAVED)
+        return SUMMARY_BYTES +
+               (call->measures ? sl_saved_bytes(call) : lines_bytes(call, call->rows));
+    if (which >= LISTS)
+        return own_message_bytes(call) * (which == SL_MESSAGES ? sl_ranks(call) : 1);
+    if (call->measures && which >= LIST_OF_ROW_LOSS && which < LIST_ROW_LOSS)
+        return sl_max(1, call->rows) * (int64_t)sizeof(double);
+    return call->small[which].elements * call->small[which].element_bytes;
+}
+
+static void lay_out_workspace(sl_call *call) {
+    sl_workspace *w = &call->workspace;
+    int64_t parts = call->measures ? call->walk.most_parts : call->walk.job.parts;
+    int64_t part_bytes = call->tile_rows * sl_real_size(call) * MOST_LINES;
+    w->verdict = sl_workspace_add(call, SUMMARY_BYTES);
+    w->tallies = sl_workspace_add(call, blocks_of(call->rows) * TALLY_BYTES);
+    w->order =
+        add_if(call, call->request.by_tiles && call->waits, call->rows * (int64_t)sizeof(int64_t));
+    w->parts = add_if(call, parts > 1, parts * part_bytes);
+    lay_out_tables(call);
+    for (int i = 0; i < SL_SMALL_TENSORS; i++)
+        w->copies[i] = add_if(call, call->measures || sl_needs_copy(call, i), copy_bytes(call, i));
+}
+
+static bool reserve_workspace(sl_call *call) {
+    sl_device *device = &call->context->device;
+    const sl_tensor *given = &call->given_workspace;
+    if (given->name && sl_in_reach(device, given)) {
+        call->workspace.base = sl_tensor_place(given);
+        return given->high >= call->workspace.bytes ||
+               sl_invalid(call->error, "workspace: %" PRId64 " bytes, but %" PRId64 " are needed",
+                          given->high, call->workspace.bytes);
+    }
+    /* The gpu shape's products, beside it, need a real buffer. */
+    bool on_host = device->shares_host_memory && !device->gpu_shape;
+    sl_buffer *own = &call->memory->workspace;
+    if (!sl_buffer_reserve(device, own, call->workspace.bytes, on_host, call->error))
+        return false;
+    call->workspace.base = sl_buffer_place(own);
+    return true;
+}
+
+/* Room on the host for a tile's records, for the ranks' widths, and for their messages. */
+static bool reserve_on_host(sl_call *call) {
+    sl_loss_memory *memory = call->memory;
+    int64_t ranks = sl_ranks(call);
+    int64_t bytes = sl_max(lines_bytes(call, sl_is_queued(call) ? 0 : call->tile_rows), 8 * ranks);
+    if (call->waits || !call->steps.allgather)
+        bytes = sl_max(bytes, own_message_bytes(call) * (1 + ranks));
+    return (ranks == 1 || sl_scratch_reserve(&memory->on_host, bytes, call->error)) &&
+           (call->workspace.order == ABSENT ||
+            sl_scratch_reserve(&memory->order, call->rows * 2 * sizeof(int64_t), call->error)) &&
+           (call->waits || sl_buffer_reserve(&call->context->device, &memory->unchecked,
+                                             SUMMARY_BYTES, false, call->error));
 }
 
 static int kernel_type(const sl_tensor *tensor) {
@@ -235,60 +243,58 @@ static int kernel_type(const sl_tensor *tensor) {
     return tensor->type.bits == 64 ? TYPE_F64 : TYPE_F32;
 }
 
-bool sl_plan_kernel(const sl_call *call, const sl_program *program, bool across,
-                    sl_kernel **kernel) {
+static bool build_walker(sl_call *call, int which, const sl_program *program, int features) {
+    bool selects = which == SL_SELECT;
     char options[96];
     (void)snprintf(options, sizeof options, "-DTYPE=%d -DOTHER_TYPE=%d -DFEATURES=%d -DACROSS=%d",
-                   kernel_type(&call->views[VIEW_LOGITS]), kernel_type(&call->views[VIEW_OTHER]),
-                   call->features, across);
-    return sl_kernel_get(&call->context->device, program, options, kernel, call->error);
+                   kernel_type(&call->views[VIEW_LOGITS]),
+                   selects ? TYPE_F32 : kernel_type(&call->views[VIEW_OTHER]), features,
+                   !selects && call->walk.across);
+    return sl_kernel_get(&call->context->device, program, options, &call->kernels[which],
+                         call->error);
 }
 
-static bool push_class_weights(sl_call *call) {
-    const double *weights = sl_list(call, SL_CLASS_WEIGHTS);
-    sl_buffer *buffer = &call->context->workspace.class_weights;
-    size_t bytes = call->count * sl_real_bytes(call->wide);
-    if (!sl_buffer_reserve(&call->context->device, buffer, bytes, true, call->error))
+bool sl_is_fused(const sl_call *call) {
+    return sl_ranks(call) == 1 && call->scans && call->request.emits && !call->k &&
+           call->walk.job.parts == 1;
+}
+
+static bool build_kernels(sl_call *call) {
+    const sl_walker *walker = call->walker;
+    sl_device *device = &call->context->device;
+    const char *row_options = call->wide ? "-DTYPE=3" : "-DTYPE=0";
+    bool has_rounds = sl_has(call, FEATURE_JENSEN_SHANNON);
+    int features = call->features | (has_rounds ? FEATURE_SECOND_ROUND : 0);
+    if (!sl_kernel_get(device, &prepare_program, row_options, &call->kernels[SL_PREPARE],
+                       call->error) ||
+        !sl_kernel_get(device, &finish_program, row_options, &call->kernels[SL_FINISH],
+                       call->error))
         return false;
-    for (int64_t i = 0; i < call->count; i++)
-        sl_real_set((sl_reals){buffer->host.data, call->wide}, i, weights[call->start + i]);
-    return sl_buffer_push(&call->context->device, buffer, 0, bytes, call->error);
+    if (call->request.only_finishes)
+        return true;
+    if (call->scans && has_rounds &&
+        !build_walker(call, SL_FIRST_ROUND, walker->scan, call->features))
+        return false;
+    if (sl_is_fused(call))
+        return build_walker(call, SL_BOTH, walker->both, features);
+    return (!call->scans || build_walker(call, SL_SCAN, walker->scan, features)) &&
+           (!call->request.emits || build_walker(call, SL_EMIT, walker->emit, features)) &&
+           (!call->scans || !call->k ||
+            build_walker(call, SL_SELECT, walker->select, features & FEATURE_SOFTCAP));
 }
 
 bool sl_plan_call(sl_call *call) {
-    sl_plan *plan = &call->plan;
-    sl_plan_release(plan);
-    plan->job = (job){0};
-    for (int view = 0; view < VIEWS; view++)
-        if (!bind(call, view))
-            return false;
-    if (!lay_out(call))
+    const sl_request *request = &call->request;
+    call->workspace.bytes = 0;
+    call->tile_rows = call->rows;
+    if (!sl_place_shard(call) || (request->extend && !request->extend(call, request->user)))
         return false;
-    choose_parts(call);
-    describe_job(call);
-    sl_group *group = &call->context->group;
-    plan->most_rows = group->ranks == 1
-                          ? MOST_TILE_ROWS
-                          : sl_min(MOST_TILE_ROWS, sl_message_rows(group, call->wide));
-    choose_powers(call);
-    return sl_reserve_rows(call) && sl_reserve_tiles(call) &&
-           (!sl_has(call, FEATURE_CLASS_WEIGHTS) || push_class_weights(call)) &&
-           (call->views[VIEW_LOGITS].elements == 0 ||
-            sl_plan_kernel(call, &row_program, plan->across, &plan->kernel));
-}
-
-int64_t sl_tile_rows_wanted(const sl_call *call) {
-    const sl_device *device = &call->context->device;
-    const sl_group *group = &call->context->group;
-    /* Tiles pay only where a cache lies between a scan, a message and an emit. */
-    if (group->ranks == 1 || device->is_gpu || !call->scans || !call->emits)
-        return call->plan.most_rows;
-    double seconds =
-        group->latency * (group->has_mpi ? LATENCIES_A_TILE : LATENCIES_A_BLOCKING_TILE);
-    double bytes = fmax(TILE_BYTES, seconds * core_bytes_per_second) * device->threads;
-    int64_t row_bytes =
-        sl_divide_up(call->vocabulary, group->ranks) * call->views[VIEW_LOGITS].element_bytes;
-    int64_t rows = (int64_t)fmin(bytes / (double)sl_max(1, row_bytes), MOST_TILE_ROWS);
-    int64_t together = device->threads * (call->plan.across ? call->plan.job.panel_rows : 1);
-    return sl_min(call->plan.most_rows, sl_round_up(sl_max(1, rows), together));
+    if (request->by_tiles)
+        call->tile_strides[VIEW_OUTPUT] = call->tile_strides[VIEW_LOGITS];
+    limit_tiles(call);
+    if (!plan_walk(call))
+        return false;
+    lay_out_workspace(call);
+    return call->measures || (reserve_workspace(call) && reserve_on_host(call) &&
+                              sl_reserve_mirrors(call) && build_kernels(call));
 }

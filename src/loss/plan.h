@@ -1,25 +1,17 @@
-/* Fitting a checked call to the device: its kernel, its tensors, and how its work is cut. */
+/* Fitting a checked call to the device: its tiles, its walk, its workspace and its kernels. */
 #ifndef SL_PLAN_H
 #define SL_PLAN_H
 
 #include "src/loss/call.h"
 
-/* Takes all that the call will need, so that nothing is left to fail but the device itself. */
+/* Places the shard, and takes all that the call will need, so that nothing is left to fail but the
+ * device itself. It sets tile_rows to the most that there is room for. */
 bool sl_plan_call(sl_call *call);
 
-/* The rows a tile that suit this rank. */
-int64_t sl_tile_rows_wanted(const sl_call *call);
+/* Whether one launch scans and emits. */
+bool sl_is_fused(const sl_call *call);
 
-/* Groups for a launch over `rows` rows in `parts` parts. */
-int64_t sl_plan_groups(const sl_call *call, int64_t rows, int64_t parts);
-
-/* Builds `program` with the options that describe the call's types, features and layout. */
-bool sl_plan_kernel(const sl_call *call, const sl_program *program, bool across,
-                    sl_kernel **kernel);
-
-/* Copies the output to the host, if it was written to a mirror. */
-bool sl_return_output(sl_call *call);
-
-void sl_plan_release(sl_plan *plan);
+/* As the row kernels take a number: f64 where the device has it. */
+job_int sl_bits_of_wide(const sl_call *call, double value);
 
 #endif

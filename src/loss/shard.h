@@ -1,19 +1,21 @@
-/* Where this rank's shard lies in the vocabulary.
+/* Where this rank's shard lies in the vocabulary, and what the rank states to the others.
  *
- * Shards in rank order are taken to lie where they last did, which costs no message. A rank whose
- * width has changed says so in the agreement; all then learn the widths and start again. */
+ * A shard in rank order is taken to lie where it last did at this width, which costs no message.
+ * The ranks state their beliefs. If one has none, or they differ, all learn the widths anew. */
 #ifndef SL_SHARD_H
 #define SL_SHARD_H
 
 #include "src/loss/call.h"
 
-/* Whether the place depends on the other ranks' widths. */
-bool sl_shard_is_inferred(const sl_call *call);
-
-/* Sets the call's start, count and vocabulary. False with no error: the widths must be learnt. */
+/* Sets the call's place, start, count and vocabulary: to a guess, if it also sets `unplaced`. */
 bool sl_place_shard(sl_call *call);
+
+void sl_remember_place(sl_loss_memory *memory, job_place place);
 
 /* Collective. */
 bool sl_learn_widths(sl_call *call);
+
+/* Of a call that has a place. */
+job_statement sl_statement_of(const sl_call *call);
 
 #endif

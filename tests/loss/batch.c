@@ -96,6 +96,11 @@ static void draw_options(rng *random, batch *b, unsigned features) {
     shardloss_problem *options = &b->options;
     options->reduction = one_in(random, 2) ? SHARDLOSS_MEAN : SHARDLOSS_SUM;
     options->divergence = features & REVERSE_KL ? SHARDLOSS_REVERSE_KL : SHARDLOSS_FORWARD_KL;
+    if (features & JENSEN_SHANNON) {
+        static const double shares[] = {0.5, 0.5, 0.1, 0.9, 0.999, 1e-4};
+        options->divergence = SHARDLOSS_JENSEN_SHANNON;
+        options->beta = DRAW_FROM(random, shares);
+    }
     if (options->reduction == SHARDLOSS_MEAN && one_in(random, 3))
         options->denominator = draw_uniform(random, 0.5, 100);
     if (features & SMOOTHING)
@@ -113,6 +118,26 @@ static void draw_options(rng *random, batch *b, unsigned features) {
         b->class_weights = draw_numbers(random, b->number_type, b->vocab, 0.1, 3);
     if (features & ROW_WEIGHTS)
         b->row_weights = draw_numbers(random, b->number_type, b->rows, 0.1, 3);
+    if (features & ROW_TEMPERATURES)
+        b->row_temperatures = numbers(b->rows, NULL);
+    for (int64_t row = 0; b->row_temperatures && row < b->rows; row++)
+        b->row_temperatures[row] = round_to(b->number_type, draw_uniform(random, 0.7, 3));
+}
+
+/* Some labels' cosines are at an end, just beyond it, or near enough to pass an angle of pi. */
+static void draw_margin(rng *random, batch *b) {
+    static const double margins[][3] = {
+        {1, 0.5, 0}, {1, 0, 0.375}, {1, 0.25, 0.25}, {1.375, 0, 0}, {4, 0, 0}};
+    static const double extremes[] = {1, -1, 1.01, -1.01, -0.98, 0.98};
+    memcpy(b->options.margin, margins[draw_integer(random, 0, COUNT(margins) - 1)],
+           sizeof b->options.margin);
+    b->options.logit_scale = b->options.margin[0] > 2 ? 8 : one_in(random, 2) ? 64 : 30;
+    for (int64_t i = 0; i < b->rows * b->vocab; i++)
+        b->logits[i] = round_to(b->type, tanh(b->logits[i] / 16));
+    for (int64_t row = 0; row < b->rows; row++)
+        if (b->labels[row] != (double)b->options.ignore_index && one_in(random, 2))
+            b->logits[row * b->vocab + (int64_t)b->labels[row]] =
+                round_to(b->type, DRAW_FROM(random, extremes));
 }
 
 static double *maybe_draw_upstream(rng *random, const batch *b) {
@@ -147,7 +172,9 @@ static bool has_label(const batch *b, int64_t row, double label) {
 static void mask_row(rng *random, batch *b, int64_t row) {
     int64_t from = one_in(random, 2) ? 0 : draw_integer(random, 0, b->vocab - 1);
     int64_t to = draw_integer(random, from, b->vocab), kept = draw_integer(random, 0, b->vocab - 1);
-    bool reverse = b->options.divergence == SHARDLOSS_REVERSE_KL;
+    bool reverse = b->options.divergence == SHARDLOSS_JENSEN_SHANNON
+                       ? row % 2
+                       : b->options.divergence == SHARDLOSS_REVERSE_KL;
     for (int64_t j = from; j < to; j++) {
         int64_t at = row * b->vocab + j;
         if (j == kept || has_label(b, row, (double)j))
@@ -187,14 +214,16 @@ batch *draw_batch(rng *random, recipe wanted, dimensions dims) {
     b->wants_entropy = features & ENTROPY;
     b->wants_argmax = features & ARGMAX;
     /* A softcap or a z-loss is not the same after a shift. */
-    bool offsets = (features & MASKS) && !(features & (SOFTCAP | Z_LOSS));
+    bool offsets = (features & MASKS) && !(features & (SOFTCAP | Z_LOSS | MARGIN));
     b->logits = draw_logits(random, b, b->type, offsets);
     draw_options(random, b, features);
     if (features & (LABEL | K_LABELS))
         draw_labels(random, b, features & K_LABELS);
+    if (features & MARGIN)
+        draw_margin(random, b);
     if (features & SOFT_TARGETS)
         b->soft_targets = draw_soft_targets(random, b);
-    if (features & (FORWARD_KL | REVERSE_KL))
+    if (features & (FORWARD_KL | REVERSE_KL | JENSEN_SHANNON))
         b->teacher = draw_logits(random, b, b->dense_type, offsets);
     if (features & OUTPUT_GRADIENT)
         b->output_gradient = draw_numbers(random, b->dense_type, rows * b->vocab, -2, 2);

@@ -17,7 +17,7 @@ typedef struct batch {
     double *logits, *soft_targets, *teacher, *output_gradient; /* rows x vocab */
     int64_t labels_per_row;
     double *labels, *label_weights; /* rows x labels_per_row */
-    double *class_weights, *row_weights;
+    double *class_weights, *row_weights, *row_temperatures;
 
     double d_loss; /* upstream gradients */
     double *d_row_loss, *d_log_probs, *d_entropy, *d_lse;
@@ -45,6 +45,9 @@ typedef enum feature {
     OUTPUT_GRADIENT = 1 << 13,
     ROW_UPSTREAM = 1 << 14, /* a gradient for each per-row result that there is */
     MASKS = 1 << 15,        /* -inf where no target lies, offset rows, and NaN in ignored rows */
+    JENSEN_SHANNON = 1 << 16,
+    MARGIN = 1 << 17, /* and logits that are cosines, under a large scale */
+    ROW_TEMPERATURES = 1 << 18,
 } feature;
 
 /* What fixes the kernels that a drawn batch needs. */

@@ -189,7 +189,7 @@ static void every_stride_counts(void) {
     const int64_t strides[][2] = {
         {mine.columns + 3, 1}, {1, b->rows}, {-mine.columns, 1}, {301, -1}};
     for (size_t i = 0; i < 2 * COUNT(strides); i++) {
-        placement where = {mine, PLAIN_CONTEXT, {.strides = strides[i / 2]}, i % 2};
+        placement where = {mine, PLAIN_CONTEXT, {.strides = strides[i / 2]}, .in_place = i % 2};
         trial_run(trial_new(b, where), LOSS_GRAD);
     }
 }
@@ -292,6 +292,91 @@ static void target_on_a_mask_gives_infinity(void) {
     expect_loss(run(b, 2), INFINITY);
 }
 
+static batch *drawn(DLDataType type, unsigned features, int64_t rows, int64_t vocab) {
+    rng random = {7};
+    return draw_batch(&random, (recipe){type, type, features}, (dimensions){2, {rows, vocab}, 1});
+}
+
+static void top_classes_labels_and_log_softmax_have_the_same_bits(void) {
+    enum { ROWS = 40, K = 20 };
+    for (int variant = 0; variant < 4; variant++) {
+        batch *b = drawn(F32, variant == 3 ? SOFTCAP : 0, ROWS, variant == 2 ? 40 : 3001);
+        b->number_type = F32;
+        b->options.temperature = variant ? 0.7 : 1;
+        trial *all = split_at(b, b->vocab, b->vocab / 3),
+              *top = split_at(b, b->vocab, b->vocab / 3);
+        trial_run(all, LOG_SOFTMAX);
+        trial_ask_top(top, K);
+        trial_run(top, TOPK);
+        b->labels = scratch(ROWS, sizeof *b->labels);
+        for (int row = 0; row < ROWS; row++)
+            b->labels[row] = tensor_get(top->top_classes, row, K - 1);
+        trial *labelled = run(b, b->vocab / 3);
+        for (int i = 0; i < ROWS * K; i++) {
+            double value = tensor_get(top->top_log_probs, i / K, i % K);
+            int64_t j =
+                (int64_t)tensor_get(top->top_classes, i / K, i % K) - all->placement.shard.start;
+            if (j >= 0 && j < all->output->columns)
+                expect_near("log-softmax", i, tensor_get(all->output, i / K, j), value, 0);
+            if (i % K == K - 1)
+                expect_near("log_probs", i, tensor_get(labelled->rows[LOG_PROBS], i / K, 0), value,
+                            0);
+        }
+    }
+}
+
+static void divergence_is_zero_for_equal_logits_and_never_negative(void) {
+    static const unsigned kinds[] = {FORWARD_KL, REVERSE_KL, JENSEN_SHANNON};
+    for (size_t i = 0; i < 2 * COUNT(kinds); i++) {
+        batch *b = drawn(F32, kinds[i / 2], 30, i % 2 ? 5003 : 2);
+        b->options.temperature = 0.7;
+        for (int64_t at = 0; at < b->rows * b->vocab; at++)
+            b->teacher[at] = round_to(F32, b->logits[at] * (at / b->vocab % 2 ? 1 + 1e-6 : 1));
+        trial *t = run(b, b->vocab / 2);
+        for (int row = 0; row < b->rows; row++) {
+            double loss = tensor_get(t->rows[ROW_LOSS], row, 0);
+            expect(row % 2 ? loss >= 0 : loss == 0, "kind %zu: row %d has %g", i / 2, row, loss);
+        }
+    }
+}
+
+static void jensen_shannon_of_disjoint_rows_and_at_its_ends(void) {
+    batch *b = batch_new(1, 2, LIST(0, -INFINITY), NULL);
+    b->teacher = LIST(-INFINITY, 0);
+    b->options.divergence = SHARDLOSS_JENSEN_SHANNON;
+    expect_loss(run(b, 1), log(2));
+    b->logits = LIST(0, 0);
+    b->teacher = LIST(0, 1);
+    b->options.beta = 0;
+    expect_loss(run(b, 1), 0.110944);
+    b->options.beta = 1;
+    expect_loss(run(b, 1), 0.120115);
+}
+
+static void options_at_the_ends_of_their_range(void) {
+    batch *b = drawn(F32, LABEL, 9, 700);
+    b->options.softcap = 1e12;
+    run(b, 300);
+    b->options.temperature = 1e12;
+    b->options.logit_scale = 1e-12;
+    run(b, 300);
+    b->options.softcap = 0;
+    b->options.temperature = 1e-12;
+    run(b, 300);
+}
+
+/* At a cosine of 1 the label is nearly all of the sum. */
+static void margin_at_the_ends_and_past_pi(void) {
+    batch *b = batch_new(3, 2, LIST(1, 0, -1, 0, -0.875, 0), LIST(0, 0, 0));
+    b->options.margin[1] = 0.75;
+    b->options.logit_scale = 64;
+    trial *t = run(b, 1);
+    const double logits[] = {cos(0.75), cos(0.75) - 2, -cos(acos(-0.875) + 0.75) - 2};
+    for (int row = 0; row < 3; row++)
+        expect_near("row", row, tensor_get(t->rows[ROW_LOSS], row, 0),
+                    log1p(exp(-64 * logits[row])), 1e-4);
+}
+
 int main(int argc, char **argv) {
     const test tests[] = {
         TEST(gradient_reaches_the_rank_without_the_label),
@@ -324,6 +409,11 @@ int main(int argc, char **argv) {
         TEST(softcap_hides_no_broken_row),
         TEST(broken_rows_have_no_best_class),
         TEST(target_on_a_mask_gives_infinity),
+        TEST(top_classes_labels_and_log_softmax_have_the_same_bits),
+        TEST(divergence_is_zero_for_equal_logits_and_never_negative),
+        TEST(jensen_shannon_of_disjoint_rows_and_at_its_ends),
+        TEST(options_at_the_ends_of_their_range),
+        TEST(margin_at_the_ends_and_past_pi),
     };
     return run_in_both_shapes(argc, argv, tests, COUNT(tests));
 }

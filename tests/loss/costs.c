@@ -1,5 +1,6 @@
 /* What a call spends, counted from outside: messages, kernel builds and allocations. */
 #include "../support/interpose.h"
+#include "reference.h"
 #include "trial.h"
 
 enum { VOCAB = 2000 };
@@ -57,6 +58,24 @@ static void options_add_no_collective(void) {
         }
 }
 
+static void backward_with_saved_records_sends_nothing(void) {
+    trial *t = drawn(FAST_LINK, (recipe){F32, F32, LABEL}, 300);
+    t->problem.start = SHARDLOSS_RANK_ORDER;
+    trial_run(t, FORWARD);
+    /* The records keep their shard's place, although another head has been met since. */
+    shard other = even_shard(VOCAB);
+    other.columns -= world_rank() == world_ranks() - 1;
+    other.rank_order = true;
+    trial_run(
+        trial_new(batch_new(1, VOCAB - 1, NULL, NULL), (placement){other, .context = FAST_LINK}),
+        FORWARD);
+    t->placement.context = ONE_PROCESS; /* so that the trial itself sends nothing */
+    if (world_rank() == 0) {
+        expect_true(collectives_of(t, BACKWARD) == 0);
+        trial_run(t, BACKWARD);
+    }
+}
+
 static void topk_adds_one_gather(void) {
     trial *t = drawn(FAST_LINK, (recipe){F32, F32, 0}, 8);
     trial_ask_top(t, 5);
@@ -100,6 +119,27 @@ static void changed_row_count_builds_nothing(void) {
     }
 }
 
+/* The mirrors hold five rows at a time, which cuts across the row axes and the tiles. */
+static void host_tensors_above_the_buffer_limit_run(void) {
+    SKIP_ON_CUDA();
+    int64_t vocab = 210000 * world_ranks();
+    rng random = {4}, own = {world_rank()};
+    batch *b =
+        draw_batch(&random, (recipe){F32, F32, FORWARD_KL}, (dimensions){4, {2, 2, vocab, 3}, 2});
+    reference *known = reference_new(b);
+    for (route by = BLOCKING; by <= STEPS; by++)
+        for (int separate = 0; separate < 2; separate++) {
+            shard mine = even_shard(vocab);
+            trial *t = trial_new(
+                b, (placement){mine, PLAIN_CONTEXT, {.random = &own}, separate, .route = by});
+            faked_buffer_limit = 5 * mine.columns * sizeof(float) + 1;
+            t->context = scratch_context(config_of(separate ? SEPARATE_MEMORY : PLAIN_CONTEXT));
+            faked_buffer_limit = 0;
+            t->reference = known;
+            trial_run(t, LOSS_GRAD);
+        }
+}
+
 /* Counts every byte ever allocated, which is no less than the peak. */
 static void memory_is_128_bytes_a_row_and_16_mib(void) {
     static const int64_t shapes[][2] = {{400000, 6}, {300, 40000}};
@@ -123,9 +163,11 @@ static void memory_is_128_bytes_a_row_and_16_mib(void) {
 int main(int argc, char **argv) {
     const test tests[] = {TEST_OF_RANKS(small_batch_takes_one_allreduce),
                           TEST_OF_RANKS(options_add_no_collective),
+                          TEST_OF_RANKS(backward_with_saved_records_sends_nothing),
                           TEST_OF_RANKS(topk_adds_one_gather),
                           TEST_AT(repeated_size_builds_and_allocates_nothing, 1, 3),
                           TEST(changed_row_count_builds_nothing),
+                          TEST_AT(host_tensors_above_the_buffer_limit_run, 1, 2),
                           TEST_AT(memory_is_128_bytes_a_row_and_16_mib, 1, 2)};
     return run_in_both_shapes(argc, argv, tests, COUNT(tests));
 }

@@ -70,14 +70,6 @@ static void middle_axis_of_ten_times_that(void) {
     softmax_on_a_middle_axis(163840);
 }
 
-/* A device too small for the tensor must say so, and then there is nothing more to check. */
-static bool ran(shardloss_context *context, shardloss_status status, size_t bytes) {
-    if (bytes <= info_of(context).buffer_limit)
-        return expect_ok(context, status);
-    expect_status(context, status, SHARDLOSS_INVALID_ARGUMENT, "bytes");
-    return false;
-}
-
 /* bf16 zeros, 16,385 x 131,072. The last row starts 2^31 elements, or 2^32 bytes, in. */
 static void indices_have_64_bits(void) {
     enum { ROWS = 16385, VOCAB = 131072 };
@@ -95,8 +87,7 @@ static void indices_have_64_bits(void) {
     shardloss_results results = SHARDLOSS_RESULTS_INIT;
     results.row_loss = dl(losses);
     shardloss_context *context = shared_context(PLAIN_CONTEXT);
-    if (!ran(context, shardloss_forward(context, &problem, &results), bytes))
-        return;
+    expect_ok(context, shardloss_forward(context, &problem, &results));
     expect_near("first row", 0, tensor_get(losses, 0, 0), 50, 1e-4);
     expect_near("last row", ROWS - 1, tensor_get(losses, ROWS - 1, 0), 11.783502, 1e-4);
 

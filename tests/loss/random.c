@@ -34,6 +34,16 @@ int main(int argc, char **argv) {
         SWEEP("reverse_kl_f32", F32, F32, REVERSE_KL | (USUAL ^ Z_LOSS), LOSS_GRAD, LOGITS),
         SWEEP("reverse_kl_bf16", BF16, F16, REVERSE_KL | LABEL | USUAL | SOFTCAP | ENTROPY,
               LOSS_GRAD, LOGITS),
+        SWEEP("jensen_shannon_f32", F32, F32, JENSEN_SHANNON | (USUAL ^ Z_LOSS), LOSS_GRAD, LOGITS),
+        SWEEP("jensen_shannon_bf16", BF16, F32,
+              JENSEN_SHANNON | LABEL | USUAL | SOFTCAP | ENTROPY | ARGMAX | ROW_TEMPERATURES,
+              LOSS_GRAD, LOGITS),
+        SWEEP("row_temperatures_f32", F32, F32, LABEL | USUAL | ROW_TEMPERATURES | ENTROPY,
+              LOSS_GRAD, LOGITS),
+        SWEEP("margin_f32", F32, F32, LABEL | MARGIN | MASKS | ROW_UPSTREAM, LOSS_GRAD, LOGITS),
+        SWEEP("margin_bf16", BF16, BF16,
+              LABEL | MARGIN | SMOOTHING | CLASS_WEIGHTS | ROW_WEIGHTS | ARGMAX, LOSS_GRAD, LOGITS),
+        SWEEP("margin_softmax_f32", F32, F32, LABEL | MARGIN, SOFTMAX, LOGITS),
         SWEEP("softmax_f16", F16, F16, LABEL | USUAL | SOFTCAP | ARGMAX, SOFTMAX, LOGITS),
         SWEEP("log_softmax_bf16", BF16, BF16, MASKS | SCALE | ENTROPY, LOG_SOFTMAX, LOGITS),
         SWEEP("from_softmax_f32", F32, F32, LABEL | USUAL, BACKWARD, SOFTMAX),
@@ -46,7 +56,7 @@ int main(int argc, char **argv) {
         SWEEP("log_softmax_backward_from_output", F32, F32, BACKWARD_INPUT, LOG_SOFTMAX_BACKWARD,
               LOG_SOFTMAX),
         SWEEP("topk_f32", F32, F32, MASKS | SCALE, TOPK, LOGITS),
-        SWEEP("topk_bf16", BF16, BF16, MASKS | SOFTCAP, TOPK, LOGITS),
+        SWEEP("topk_bf16", BF16, BF16, MASKS | SOFTCAP | ROW_TEMPERATURES, TOPK, LOGITS),
     };
     return run_in_both_shapes(argc, argv, tests, COUNT(tests));
 }

@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* The stated bounds are for float32 arithmetic; float64 is held to seven digits more. */
 static double precision(const batch *b) {
@@ -39,6 +40,22 @@ static double dz_dx(const shardloss_problem *options, double x) {
     return slope;
 }
 
+static shardloss_problem options_at(const batch *b, int64_t row) {
+    shardloss_problem options = b->options;
+    options.temperature *= or_default(b->row_temperatures, row, 1);
+    return options;
+}
+
+/* Each half turn of the angle lowers the logit by 2. */
+static double with_margin(const double *m, double x, double *slope) {
+    double angle = acos(fmax(-1, fmin(1, x))), turned = m[0] * angle + m[1], fallen = 0;
+    bool is_angular = m[0] != 1 || m[1] != 0;
+    *slope = !is_angular ? fabs(x) <= 1 : fabs(x) < 1 ? m[0] * fabs(sin(turned)) / sin(angle) : 0;
+    for (; turned > M_PI; turned -= M_PI)
+        fallen += 2;
+    return isfinite(x) ? cos(turned) - fallen - m[2] : x;
+}
+
 /* Returns lse. NaN, +inf or nothing but -inf make it, and every entry, NaN. */
 static double log_softmax(const shardloss_problem *options, const double *x, int64_t vocab,
                           double *log_p) {
@@ -60,7 +77,7 @@ static double log_softmax(const shardloss_problem *options, const double *x, int
 typedef struct target {
     double *q, *log_teacher;
     double mass, w_y;
-    bool reverse;
+    double beta; /* of a teacher: 0 is the forward KL, and 1 the reverse */
 } target;
 
 static int64_t label_at(const batch *b, int64_t row, int64_t i) {
@@ -90,9 +107,11 @@ static target target_of(const batch *b, int64_t row) {
     require(t.q);
     if (b->teacher) {
         shardloss_problem tempered = SHARDLOSS_PROBLEM_INIT;
-        tempered.temperature = b->options.temperature;
+        tempered.temperature = options_at(b, row).temperature;
         t.log_teacher = t.q + b->vocab;
-        t.reverse = b->options.divergence == SHARDLOSS_REVERSE_KL;
+        t.beta = b->options.divergence == SHARDLOSS_JENSEN_SHANNON
+                     ? b->options.beta
+                     : b->options.divergence == SHARDLOSS_REVERSE_KL;
         log_softmax(&tempered, b->teacher + row * b->vocab, b->vocab, t.log_teacher);
     } else if (b->labels && !b->soft_targets) {
         add_labels(b, row, &t);
@@ -103,7 +122,7 @@ static target target_of(const batch *b, int64_t row) {
     long double mass = 0;
     for (int64_t j = 0; j < b->vocab; j++) {
         double given = or_default(b->soft_targets, row * b->vocab + j, t.q[j]);
-        if (b->teacher && !t.reverse)
+        if (b->teacher && t.beta == 0)
             given = exp(t.log_teacher[j]);
         t.q[j] = or_default(b->class_weights, j, 1) * ((1 - e) * given + e / (double)b->vocab);
         mass += t.q[j];
@@ -112,21 +131,39 @@ static target target_of(const batch *b, int64_t row) {
     return t;
 }
 
+/* With beta above 0, the student is compared with this, under a weight of student_share. */
+static double log_compared(const target *t, const double *log_p, int64_t j) {
+    if (t->beta == 1)
+        return t->log_teacher[j];
+    return (double)logl(t->beta * expl(t->log_teacher[j]) + (1 - t->beta) * expl(log_p[j]));
+}
+
+static double student_share(const target *t) {
+    return t->beta == 1 ? 1 : 1 - t->beta;
+}
+
+static double divergence_of(const target *t, const double *log_own, const double *log_p,
+                            int64_t vocab) {
+    long double sum = 0;
+    for (int64_t j = 0; j < vocab; j++)
+        sum += weighted(exp(log_own[j]), log_own[j] - log_compared(t, log_p, j));
+    return (double)sum;
+}
+
 /* The cross-entropy or the divergence, without the z-loss and the row's weight. */
 static double target_loss(const target *t, const double *log_p, int64_t vocab) {
     long double sum = 0;
-    for (int64_t j = 0; j < vocab; j++) {
-        if (t->reverse)
-            sum += weighted(exp(log_p[j]), log_p[j] - t->log_teacher[j]);
-        else
-            sum += weighted(t->q[j], or_default(t->log_teacher, j, 0) - log_p[j]);
-    }
+    if (t->beta > 0)
+        return student_share(t) * divergence_of(t, log_p, log_p, vocab) +
+               (t->beta < 1 ? t->beta * divergence_of(t, t->log_teacher, log_p, vocab) : 0);
+    for (int64_t j = 0; j < vocab; j++)
+        sum += weighted(t->q[j], or_default(t->log_teacher, j, 0) - log_p[j]);
     return (double)sum;
 }
 
 static void add_row(reference *r, int64_t row, double lse) {
     const batch *b = r->batch;
-    const double *x = b->logits + row * b->vocab, *log_p = r->log_p + row * b->vocab;
+    const double *x = r->logits + row * b->vocab, *log_p = r->log_p + row * b->vocab;
     row_reference *out = &r->row[row];
     target t = target_of(b, row);
     double weight = or_default(b->row_weights, row, 1);
@@ -166,10 +203,20 @@ reference *reference_new(const batch *b) {
     r->batch = b;
     r->log_p = scratch(b->rows * b->vocab, sizeof *r->log_p);
     r->row = scratch(b->rows, sizeof *r->row);
+    const double *m = b->options.margin;
+    bool has_margin = m[0] != 1 || m[1] != 0 || m[2] != 0;
+    size_t bytes = b->rows * b->vocab * sizeof *r->logits;
+    r->logits = has_margin ? memcpy(scratch(bytes, 1), b->logits, bytes) : b->logits;
     for (int64_t row = 0; row < b->rows; row++) {
         int64_t at = row * b->vocab;
-        double lse = log_softmax(&b->options, b->logits + at, b->vocab, r->log_p + at);
-        r->row[row] = (row_reference){.ignored = is_ignored(b, row), .argmax = -1};
+        r->row[row] =
+            (row_reference){.ignored = is_ignored(b, row), .argmax = -1, .label_slope = 1};
+        if (has_margin && !r->row[row].ignored) {
+            double *x = &r->logits[at + label_at(b, row, 0)];
+            *x = with_margin(m, *x, &r->row[row].label_slope);
+        }
+        shardloss_problem options = options_at(b, row);
+        double lse = log_softmax(&options, r->logits + at, b->vocab, r->log_p + at);
         if (!r->row[row].ignored)
             add_row(r, row, lse);
     }
@@ -212,7 +259,8 @@ void reference_gradient(const reference *r, int64_t row, shardloss_content from,
                or_default(b->row_weights, row, 1);
     double g_label = or_default(b->d_log_probs, row, 0), g_lse = or_default(b->d_lse, row, 0);
     double g_entropy = or_default(b->d_entropy, row, 0), g_z = 2 * b->options.z_loss * t.w_y * g;
-    double divergence = t.reverse ? target_loss(&t, log_p, b->vocab) : 0, total_error = 0;
+    double divergence = t.beta > 0 ? divergence_of(&t, log_p, log_p, b->vocab) : 0, total_error = 0;
+    shardloss_problem options = options_at(b, row);
     for (int64_t j = 0; j < b->vocab; j++)
         total_error += storage_error(b, from, log_p[j]);
     for (int64_t j = 0; j < b->vocab; j++) {
@@ -221,12 +269,14 @@ void reference_gradient(const reference *r, int64_t row, shardloss_content from,
             g * t.mass + g_z * known->lse - g_label + g_lse - g_entropy * (log_pj + known->entropy);
         double size = fabs(g * t.mass) + fabs(g_z) * (1 + fabs(known->lse)) + fabs(g_label) +
                       fabs(g_lse) + fabs(g_entropy) * (1 + fabs(log_pj) + known->entropy);
-        if (t.reverse && p != 0) {
-            factor += g * (log_pj - t.log_teacher[j] - divergence);
-            size += fabs(g) * (1 + fabs(log_pj) + fabs(t.log_teacher[j]) + divergence);
+        if (t.beta > 0 && p != 0) {
+            double compared = log_compared(&t, log_p, j), share = g * student_share(&t);
+            factor += share * (log_pj - compared - divergence);
+            size += fabs(share) * (1 + fabs(log_pj) + fabs(compared) + divergence);
         }
         double hot = b->d_log_probs && label_at(b, row, 0) == j ? g_label : 0;
-        double slope = dz_dx(&b->options, b->logits[row * b->vocab + j]);
+        double slope = dz_dx(&options, r->logits[row * b->vocab + j]) *
+                       (b->labels && label_at(b, row, 0) == j ? known->label_slope : 1);
         double p_error = storage_error(b, from, log_p[j]) + p * total_error;
         out[j].value = slope * (factor * p - g * t.q[j] + hot);
         out[j].bound = entry_bound(b, slope * (size * p + fabs(g * t.q[j]) + fabs(hot))) +
@@ -240,6 +290,7 @@ void reference_softmax_gradient(const reference *r, int64_t row, bool logarithm,
     const batch *b = r->batch;
     const double *log_p = r->log_p + row * b->vocab, *dy = b->output_gradient + row * b->vocab;
     long double sum = 0;
+    shardloss_problem options = options_at(b, row);
     double sum_size = 0, sum_error = 0, total_error = 0;
     for (int64_t j = 0; j < b->vocab; j++) {
         double weight = logarithm ? 1 : exp(log_p[j]), error = storage_error(b, from, log_p[j]);
@@ -250,7 +301,7 @@ void reference_softmax_gradient(const reference *r, int64_t row, bool logarithm,
     }
     for (int64_t j = 0; j < b->vocab; j++) {
         double p = exp(log_p[j]), own = logarithm ? dy[j] : p * dy[j];
-        double slope = dz_dx(&b->options, b->logits[row * b->vocab + j]);
+        double slope = dz_dx(&options, b->logits[row * b->vocab + j]);
         double p_error = storage_error(b, from, log_p[j]) + 2 * p * total_error;
         out[j].value = slope * (own - p * (double)sum);
         out[j].bound = entry_bound(b, slope * (fabs(own) + p * sum_size)) +

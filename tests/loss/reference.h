@@ -10,11 +10,13 @@ typedef struct row_reference {
     bool ignored;
     double loss, z_loss, log_prob, entropy, lse;
     int64_t argmax;
+    double label_slope; /* the margin's */
 } row_reference;
 
 typedef struct reference {
     const batch *batch;
-    double *log_p; /* rows x vocab, ignored rows too */
+    double *logits; /* the batch's, after the margin */
+    double *log_p;  /* rows x vocab, ignored rows too */
     row_reference *row;
     double loss, z_loss, sum, denominator;
     int64_t count, correct;

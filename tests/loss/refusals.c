@@ -77,8 +77,9 @@ static void expect_usable(void) {
         expect_usable();                                                                           \
     } while (0)
 
+/* A backward call with saved records sends nothing, so its errors are each rank's own. */
 #define REFUSED(op, words, change)                                                                 \
-    for (int everywhere = 0; everywhere < 2; everywhere++)                                         \
+    for (int everywhere = (op) == BACKWARD; everywhere < 2; everywhere++)                          \
     REFUSED_WHERE(everywhere || is_last_rank(), op, words, change)
 
 #define DISAGREED(op, words, change) REFUSED_WHERE(is_last_rank(), op, words, change)
@@ -95,6 +96,17 @@ static void bad_numbers(void) {
         REFUSED(LOSS_GRAD, "class|weight", t->problem.class_weights = list(F32, VOCAB, 1, bad[i]));
     }
     REFUSED(LOSS_GRAD, "smoothing", t->problem.label_smoothing = 1.01);
+    REFUSED(LOSS_GRAD, "softcap|1e+12", t->problem.softcap = 1e38);
+    REFUSED(LOSS_GRAD, "temperature|1e+12", t->problem.temperature = 1e37);
+    REFUSED(LOSS_GRAD, "scale|1e-12", t->problem.logit_scale = 1e-30);
+    REFUSED(LOSS_GRAD, "denominator|1e-30", t->problem.denominator = 1e-50);
+    REFUSED(LOSS_GRAD, "class 49", t->problem.class_weights = list(F64, VOCAB, 1, 1e60));
+    REFUSED(LOSS_GRAD, "margin", t->problem.margin[1] = INFINITY);
+    REFUSED(LOSS_GRAD, "margin", t->problem.margin[2] = NAN);
+    REFUSED(LOSS_GRAD, "margin", t->problem.margin[0] = 0);
+    REFUSED(LOSS_GRAD, "beta", t->problem.beta = 1.5);
+    REFUSED(LOSS_GRAD, "row 599|temperature 0",
+            t->problem.row_temperatures = list(F32, ROWS, 1, 0));
     REFUSED(SOFTMAX, "scale", t->problem.logit_scale = 0);
     REFUSED(LOG_SOFTMAX, "temperature", t->problem.temperature = 0);
 }
@@ -113,6 +125,19 @@ static void bad_choices(void) {
     REFUSED(TOPK, "k", t->k = -1);
     REFUSED(TOPK, "k", trial_ask_top(t, VOCAB + 1));
     REFUSED(TOPK, "", t->k = 4);
+}
+
+static void options_that_would_go_unused(void) {
+    REFUSED(LOSS_GRAD, "denominator|sum",
+            (t->problem.reduction = SHARDLOSS_SUM, t->problem.denominator = 100));
+    REFUSED(LOSS_GRAD, "divergence|teacher", t->problem.divergence = SHARDLOSS_REVERSE_KL);
+    REFUSED(LOSS_GRAD, "beta", (t->problem.teacher = like_logits(t), t->problem.beta = 0.1));
+    REFUSED(LOSS_GRAD, "margin", (t->problem.teacher = like_logits(t), t->problem.margin[1] = 0.5));
+    REFUSED(LOSS_GRAD, "margin",
+            (t->problem.soft_targets = like_logits(t), t->problem.margin[2] = 0.5));
+    REFUSED(LOSS_GRAD, "ignore_index",
+            (t->problem.soft_targets = like_logits(t), t->problem.labels = NULL,
+             t->problem.ignore_index = 0));
 }
 
 static void bad_structs(void) {
@@ -180,6 +205,8 @@ static void bad_outputs(void) {
     REFUSED(LOSS_GRAD, "overlap", t->output = shifted_logits(t));
     REFUSED(LOSS_GRAD, "overlap", t->problem.soft_targets = dl(shifted_logits(t)));
     REFUSED(LOSS_GRAD, "overlap", t->results.lse->data = t->problem.logits->data);
+    REFUSED(LOSS_GRAD, "overlap", t->results.lse = t->results.row_loss);
+    REFUSED(LOSS_GRAD, "totals", t->results.totals = list(F64, 5, 0, 0));
     REFUSED(LOSS_GRAD, "row_loss", t->results.row_loss = list(F32, ROWS - 1, 0, 0));
     REFUSED(LOSS_GRAD, "row_loss", t->results.row_loss = list(BF16, ROWS, 0, 0));
     REFUSED(LOSS_GRAD, "argmax", t->results.argmax = list(I32, ROWS, 0, 0));
@@ -217,7 +244,6 @@ static void ranks_disagree_on_values(void) {
     DISAGREED(LOSS_GRAD, "disagree", t->problem.softcap = 30);
     DISAGREED(LOSS_GRAD, "disagree", t->problem.class_weights = list(F32, VOCAB, 1, 2));
     DISAGREED(LOSS_GRAD, "disagree", t->problem.row_weights = list(F32, ROWS, 1, 2));
-    DISAGREED(BACKWARD, "disagree", t->results.saved = NULL);
     DISAGREED(TOPK, "disagree", trial_ask_top(t, 4));
 }
 
@@ -245,6 +271,7 @@ static void shards_must_cover_the_vocabulary_once(void) {
 int main(int argc, char **argv) {
     const test tests[] = {TEST(bad_numbers),
                           TEST(bad_choices),
+                          TEST(options_that_would_go_unused),
                           TEST(bad_structs),
                           TEST(bad_logits),
                           TEST(bad_targets),

@@ -44,6 +44,8 @@ static placement draw_placement(rng *random, rng *own, const batch *b, context_k
     where.layout.contiguous_columns = !one_in(random, 3);
     where.layout.random = one_in(random, 5) ? NULL : own;
     where.in_place = one_in(random, 2);
+    where.route = (route)draw_integer(random, 0, ROUTES - 1);
+    where.waits = one_in(random, 3);
     return where;
 }
 
@@ -105,10 +107,11 @@ static uint64_t run_seed(const sweep *plan, uint64_t seed, bool small) {
     batch *b = draw_batch(&random, plan->recipe, draw_dimensions(&random, seed, small));
     trial *t = trial_new(b, draw_placement(&random, &own, b, kind));
     const shard *mine = &t->placement.shard;
-    describe("SHARDLOSS_TEST_SEED=%llu: %lld x %lld, axis %d of %d, shard %lld+%lld, context %d%s",
+    describe("SHARDLOSS_TEST_SEED=%llu: %lld x %lld, axis %d of %d, shard %lld+%lld, context %d, "
+             "route %d%s",
              (unsigned long long)seed, (long long)b->rows, (long long)b->vocab, b->dims.column_axis,
              b->dims.ndim, (long long)mine->start, (long long)mine->columns, kind,
-             t->placement.in_place ? ", in place" : "");
+             t->placement.route, t->placement.in_place ? ", in place" : "");
     run_operation(&random, t, plan);
     uint64_t digest = t->digest;
     release_scratch();

@@ -1,8 +1,11 @@
 #include "trial.h"
 
 #include <math.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "reference.h"
+#include "route.h"
 
 static bool chance(const trial *t, int n) {
     return t->placement.layout.random && one_in(t->placement.layout.random, n);
@@ -79,6 +82,7 @@ static void place_inputs(trial *t) {
     problem->class_weights =
         dl(tensor_from(b->number_type, classes, side_layout(t), b->class_weights));
     problem->row_weights = per_row(t, b->number_type, 0, b->row_weights);
+    problem->row_temperatures = per_row(t, b->number_type, 0, b->row_temperatures);
     if (b->soft_targets)
         problem->soft_targets = dl(trial_dense(t, b->dense_type, b->soft_targets));
     if (b->teacher)
@@ -119,6 +123,9 @@ static void place_outputs(trial *t) {
 
 trial *trial_new(const batch *b, placement where) {
     trial *t = scratch(1, sizeof *t);
+    const char *named = getenv("SHARDLOSS_TEST_ROUTE");
+    if (named && where.route == BLOCKING)
+        where.route = strcmp(named, "steps") == 0 ? STEPS : ENQUEUE;
     if (where.context == CALLERS_QUEUE)
         where.layout.queue = callers_queue();
     *t = (trial){.batch = b,
@@ -138,7 +145,13 @@ void trial_ask_top(trial *t, int64_t k) {
     t->top_log_probs = row_tensor(t, true, result_type(t->batch), k);
 }
 
+bool trial_reports(const trial *t, operation op) {
+    return op == FORWARD || (op >= LOSS_GRAD && op <= LOG_SOFTMAX && !t->omit_results);
+}
+
 shardloss_status trial_call(trial *t, operation op) {
+    if (t->placement.route != BLOCKING)
+        return queued_call(t, op);
     shardloss_results *results = t->omit_results ? NULL : &t->results;
     DLTensor *output = dl(t->output), *output_gradient = dl(t->output_gradient);
     switch (op) {
@@ -171,6 +184,7 @@ static shardloss_status watched_call(trial *t, operation op) {
 }
 
 void trial_refused(trial *t, operation op, const char *words) {
+    t->placement.waits = true;
     expect_common_failure(t->context, watched_call(t, op), SHARDLOSS_INVALID_ARGUMENT, words);
     expect_only_written(NULL, 0);
 }
@@ -226,7 +240,7 @@ static uint64_t check_top(const trial *t) {
 }
 
 /* A failure's index is row * vocab + class. */
-static void check_output(const trial *t, operation op) {
+void trial_check_output(const trial *t, operation op) {
     const batch *b = t->batch;
     shard mine = t->placement.shard;
     entry *want = scratch(b->vocab, sizeof *want);
@@ -249,7 +263,7 @@ static void check_output(const trial *t, operation op) {
 
 void trial_run(trial *t, operation op) {
     bool emits = op != FORWARD && op != TOPK, softmax = op == SOFTMAX || op == LOG_SOFTMAX;
-    bool reports = op == FORWARD || ((op == LOSS_GRAD || softmax) && !t->omit_results);
+    bool reports = trial_reports(t, op);
     tensor *written[ROW_OUTPUTS + 1] = {emits ? t->output : NULL};
     uint64_t common = 0;
     if (expect_ok(t->context, watched_call(t, op))) {
@@ -264,7 +278,7 @@ void trial_run(trial *t, operation op) {
         expect_only_written(written, COUNT(written));
         common = op == TOPK ? check_top(t) : reports ? trial_check_results(t) : 0;
         if (emits)
-            check_output(t, op);
+            trial_check_output(t, op);
     }
     if (t->placement.context != ONE_PROCESS)
         expect_same_on_all_ranks("the results' bits", common);

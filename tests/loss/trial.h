@@ -18,12 +18,18 @@ typedef enum operation {
     OPERATIONS
 } operation;
 
+/* The calls that an operation is made by. $SHARDLOSS_TEST_ROUTE, `steps` or `enqueue`, replaces the
+ * first. */
+typedef enum route { BLOCKING, STEPS, ENQUEUE, ROUTES } route;
+
 /* How the batch is laid out. All zeros but the shard: packed host tensors, and a shared context. */
 typedef struct placement {
     shard shard;
     context_kind context;
     layout layout; /* if it is drawn, so are the forms and types of the per-row tensors */
     bool in_place;
+    route route;
+    bool waits; /* in a queued call */
 } placement;
 
 typedef enum row_output {
@@ -65,6 +71,11 @@ shardloss_status trial_call(trial *t, operation op);
 void trial_run(trial *t, operation op);
 /* Expects one refusal on all ranks, with these words (see expect_status), and no byte written. */
 void trial_refused(trial *t, operation op, const char *words);
+
+bool trial_reports(const trial *t, operation op);
+
+/* Compares the output with t->reference. */
+void trial_check_output(const trial *t, operation op);
 
 /* Compares the results with t->reference. Returns a digest of what must be the same on all ranks.
  */

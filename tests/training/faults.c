@@ -6,10 +6,15 @@
 
 enum { ROWS = 30, VOCAB = 500, WIDTH = 8 };
 
-static layer *plain_layer(context_kind kind) {
-    layer *l = layer_new(&(rng){5}, (layer_recipe){{2, {ROWS, VOCAB}, 1}, WIDTH, F32, 0, kind, 0});
+static layer *layer_with(context_kind kind, unsigned features, unsigned options) {
+    layer_recipe wanted = {{2, {ROWS, VOCAB}, 1}, WIDTH, F32, features, kind, .options = options};
+    layer *l = layer_new(&(rng){5}, wanted);
     l->linear.chunk_rows = 7;
     return l;
+}
+
+static layer *plain_layer(context_kind kind) {
+    return layer_with(kind, 0, 0);
 }
 
 static bool on_last_rank(void) {
@@ -21,10 +26,11 @@ static DLTensor *matrix(DLDataType type, int64_t rows, int64_t columns) {
 }
 
 /* Only the last rank makes the change. */
-#define REFUSED(change, words)                                                                     \
+#define REFUSED(change, words) REFUSED_WITH(0, 0, change, words)
+#define REFUSED_WITH(features, options, change, words)                                                                  \
     do {                                                                                           \
         describe("%s", #change);                                                                   \
-        layer *l = plain_layer(PLAIN_CONTEXT);                                                     \
+        layer *l = layer_with(PLAIN_CONTEXT, features, options);                                                \
         if (on_last_rank())                                                                        \
             (void)(change);                                                                        \
         layer_refused(l, words);                                                                   \
@@ -42,9 +48,9 @@ static void bad_layers_are_refused(void) {
     REFUSED(l->linear.bias = matrix(F32, classes, 1), "bias|shape");
     REFUSED(l->linear.bias_gradient = matrix(F32, classes, 1), "no bias");
     REFUSED(l->linear.hidden_gradient = matrix(F32, ROWS - 1, WIDTH), "hidden_gradient|shape");
-    REFUSED(l->linear.weight_gradient = dl(l->inputs[WEIGHT]), "weight_gradient overlaps weight");
+    REFUSED(l->linear.weight_gradient = dl(l->student.inputs[WEIGHT]), "weight_gradient overlaps weight");
     REFUSED(l->linear.hidden_gradient->strides = one_row, "hidden_gradient|overlap");
-    REFUSED(l->linear.top_classes = matrix(I64, ROWS, VOCAB + 1), "top_classes|shape");
+    REFUSED(l->linear.top_classes = matrix(I64, ROWS, VOCAB + 1), "k is 501");
     REFUSED(l->linear.top_classes = matrix(F32, ROWS, 2), "top_classes|int64");
     REFUSED(l->linear.add = 8, "add");
     REFUSED(l->linear.chunk_rows = -1, "chunk_rows");
@@ -52,6 +58,34 @@ static void bad_layers_are_refused(void) {
     REFUSED(l->trial->results.saved = l, "saves no records");
     REFUSED(l->trial->problem.label_smoothing = 2, "label_smoothing");
     layer_run(plain_layer(PLAIN_CONTEXT));
+}
+
+static void options_that_do_not_go_together(void) {
+    int64_t classes = even_shard(VOCAB).columns;
+    REFUSED(l->linear.teacher_weight = l->linear.weight, "teacher_hidden");
+    REFUSED(l->linear.teacher_start = 0, "teacher_start");
+    REFUSED(l->linear.first_moment = matrix(F32, classes, WIDTH), "no update");
+    REFUSED(l->linear.weight_gradient_rest = matrix(BF16, classes, WIDTH), "rest|16-bit");
+    REFUSED_WITH(0, NORMALIZED, l->linear.bias = l->linear.weight, "cosines|bias");
+    REFUSED_WITH(0, SCALED_LATER, l->linear.add = SHARDLOSS_ADD_WEIGHT_GRADIENT, "rest|added");
+    REFUSED_WITH(0, UPDATED, l->linear.second_moment = NULL, "second_moment is NULL");
+    REFUSED_WITH(0, UPDATED, l->update.beta1 = 1, "beta1");
+    REFUSED_WITH(0, UPDATED, l->linear.first_moment = l->linear.second_moment, "overlaps");
+    REFUSED_WITH(0, SAMPLED, l->student.inputs[WEIGHT]->shape[0] = classes, "weight_rows|below");
+    REFUSED_WITH(0, GATHERED, l->linear.unsummed = 1, "gather_rows|unsummed");
+    REFUSED_WITH(0, GATHERED, l->linear.gather_rows = -2, "gather_rows is -2");
+    REFUSED_WITH(0, GATHERED, l->linear.weight = NULL, "needs|weight");
+    REFUSED_WITH(FORWARD_KL, 0, l->teacher.inputs[HIDDEN]->shape[0]--, "teacher_hidden|rows");
+    REFUSED_WITH(FORWARD_KL, 0, l->teacher.inputs[WEIGHT]->shape[0]--, "teacher_weight|class 499");
+    REFUSED_WITH(FORWARD_KL, 0, l->trial->problem.margin[1] = 0.5, "margin");
+}
+
+static void a_wider_teacher_needs_a_vocab_size(void) {
+    layer *l = layer_with(PLAIN_CONTEXT, FORWARD_KL, 0);
+    l->trial->problem.start = SHARDLOSS_RANK_ORDER;
+    l->trial->problem.vocab_size = 0;
+    l->linear.teacher_weight = matrix(F32, even_shard(VOCAB).columns + 1, l->teacher.width);
+    layer_refused(l, "teacher has more|vocab_size");
 }
 
 static DLTensor *labels_ending_in(double last) {
@@ -67,6 +101,9 @@ static void bad_label_in_the_last_chunk(void) {
 static void ranks_must_agree(void) {
     REFUSED(l->linear.hidden_gradient = NULL, "disagree");
     REFUSED(l->linear.chunk_rows = 3, "disagree");
+    REFUSED(l->linear.normalize = 1, "disagree");
+    REFUSED(l->linear.unsummed = 1, "disagree");
+    REFUSED_WITH(0, GATHERED, l->linear.gather_rows = 99, "disagree|gather_rows");
     REFUSED(l->trial->problem.labels = labels_ending_in(1), "disagree|labels");
     REFUSED(l->trial->problem.start = 0, "cover");
 }
@@ -87,7 +124,7 @@ static void transport_needs_a_sum(void) {
 static void nan_shows_on_every_rank(void) {
     layer *l = plain_layer(PLAIN_CONTEXT);
     if (on_last_rank())
-        tensor_set(l->inputs[WEIGHT], 0, 0, NAN);
+        tensor_set(l->student.inputs[WEIGHT], 0, 0, NAN);
     expect_ok(l->trial->context, layer_call(l));
     expect_true(isnan(l->trial->results.loss));
 }
@@ -105,7 +142,7 @@ static void one_rank_fails(void) {
             layer *l = plain_layer(PLAIN_CONTEXT);
             l->trial->context = context;
             if (on_last_rank())
-                start_failing(kinds[i], kinds[i] == HOST_ALLOCATION ? spared > 0 : spared);
+                start_failing(kinds[i], kinds[i] == HOST_ALLOCATION ? spared % 3 : spared);
             shardloss_status status = layer_call(l);
             failed = stop_failing() > 0;
             MPI_Allreduce(MPI_IN_PLACE, &failed, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD);
@@ -151,7 +188,7 @@ static void whole_logits_are_never_held(void) {
 int main(int argc, char **argv) {
     const test tests[] = {
         TEST(bad_layers_are_refused),          TEST(bad_label_in_the_last_chunk),
-        TEST_OF_RANKS(ranks_must_agree),       TEST_AT(transport_needs_a_sum, 2, 2),
+        TEST_AT(options_that_do_not_go_together, 1, 2), TEST_AT(a_wider_teacher_needs_a_vocab_size, 1, 2), TEST_OF_RANKS(ranks_must_agree),       TEST_AT(transport_needs_a_sum, 2, 2),
         TEST(nan_shows_on_every_rank),         TEST_AT(one_rank_fails, 1, 2),
         TEST(repeated_call_allocates_nothing), TEST_AT(whole_logits_are_never_held, 1, 1),
     };

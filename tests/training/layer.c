@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "../loss/reference.h"
+enum { TEACHERS = FORWARD_KL | REVERSE_KL };
 
 static double *draw_steps(rng *random, int64_t count, int most, double step) {
     double *values = scratch(count, sizeof *values);
@@ -11,197 +11,210 @@ static double *draw_steps(rng *random, int64_t count, int most, double step) {
     return values;
 }
 
-static bool is_ignored(const batch *b, int64_t row) {
-    for (int64_t i = 0; i < b->labels_per_row; i++)
+bool row_is_ignored(const batch *b, int64_t row) {
+    for (int64_t i = 0; b->labels && i < b->labels_per_row; i++)
         if (b->labels[row * b->labels_per_row + i] != (double)b->options.ignore_index)
             return false;
-    return true;
+    return b->labels != NULL;
+}
+
+double unit_factor(const layer *l, const head *h, int part, int64_t row) {
+    double squares = 0;
+    for (int64_t i = 0; layer_is(l, NORMALIZED) && i < h->width; i++)
+        squares += pow(h->whole[part][row * h->width + i], 2);
+    return layer_is(l, NORMALIZED) ? 1 / fmax(sqrt(squares), 1e-12) : 1;
 }
 
 /* An ignored row's hidden states must not matter, so they are NaN. */
-static void draw_values(layer *l, rng *random, batch *b, bool has_bias) {
-    double *hidden = l->whole[HIDDEN] = draw_steps(random, b->rows * l->width, 8, 0x1p-2);
-    double *weight = l->whole[WEIGHT] = draw_steps(random, b->vocab * l->width, 32, 0x1p-6);
-    l->whole[BIAS] = draw_steps(random, b->vocab, has_bias ? 64 : 0, 0x1p-5);
+static void draw_values(const layer *l, head *h, rng *random, const batch *b, bool has_bias,
+                        double *logits) {
+    double *hidden = h->whole[HIDDEN] = draw_steps(random, b->rows * h->width, 8, 0x1p-2);
+    double *weight = h->whole[WEIGHT] = draw_steps(random, b->vocab * h->width, 32, 0x1p-6);
+    double *factors = scratch(b->vocab, sizeof *factors);
+    h->whole[BIAS] = draw_steps(random, b->vocab, has_bias ? 64 : 0, 0x1p-5);
+    for (int64_t j = 0; j < b->vocab; j++)
+        factors[j] = unit_factor(l, h, WEIGHT, j);
     for (int64_t row = 0; row < b->rows; row++) {
+        double factor = unit_factor(l, h, HIDDEN, row);
         for (int64_t j = 0; j < b->vocab; j++) {
-            double logit = l->whole[BIAS][j];
-            for (int64_t i = 0; i < l->width; i++)
-                logit += hidden[row * l->width + i] * weight[j * l->width + i];
-            b->logits[row * b->vocab + j] = logit;
+            double logit = h->whole[BIAS][j];
+            for (int64_t i = 0; i < h->width; i++)
+                logit += hidden[row * h->width + i] * weight[j * h->width + i];
+            logits[row * b->vocab + j] = logit * factor * factors[j];
         }
-        for (int64_t i = 0; is_ignored(b, row) && i < l->width; i++)
-            hidden[row * l->width + i] = NAN;
+        for (int64_t i = 0; row_is_ignored(b, row) && i < h->width; i++)
+            hidden[row * h->width + i] = NAN;
     }
 }
 
-static tensor *new_part(const layer *l, int part, DLDataType type, rng *random) {
-    const placement *where = &l->trial->placement;
-    dimensions dims = {2, {where->shard.columns, l->width}, 1};
+static tensor *new_part(const layer *l, const head *h, int part, int64_t classes, DLDataType type,
+                        rng *random) {
+    dimensions dims = {2, {classes, h->width}, 1};
     if (part == HIDDEN) {
         dims = l->trial->batch->dims;
-        dims.length[dims.column_axis] = l->width;
+        dims.length[dims.column_axis] = h->width;
     } else if (part == BIAS) {
-        dims = (dimensions){1, {where->shard.columns}, NO_AXIS};
+        dims = (dimensions){1, {classes}, NO_AXIS};
     }
     layout how = {.random = random && !one_in(random, 3) ? random : NULL};
-    how.queue = random && one_in(random, 4) ? NULL : where->layout.queue;
+    how.queue = random && one_in(random, 4) ? NULL : l->trial->placement.layout.queue;
     return tensor_new(type, dims, how);
 }
 
-/* The padding keeps its NaN. */
-static void fill_input(layer *l, int part) {
-    tensor *t = l->inputs[part];
-    int64_t first = part == HIDDEN ? 0 : l->trial->placement.shard.start;
-    int64_t end = part == HIDDEN ? t->rows : l->trial->batch->vocab;
-    for (int64_t row = 0; row < t->rows && first + row < end; row++)
+static void fill(tensor *t, double value) {
+    for (int64_t row = 0; row < t->rows; row++)
         for (int64_t i = 0; i < t->columns; i++)
-            tensor_set(t, row, i, l->whole[part][(first + row) * t->columns + i]);
+            tensor_set(t, row, i, value);
 }
 
-static double earlier_value(int64_t row, int64_t column) {
-    return (double)((row * 7 + column) % 9 - 4) / 64;
+/* The padding is NaN. */
+static void fill_input(const layer *l, const head *h, int part) {
+    tensor *t = h->inputs[part];
+    int64_t first = part == HIDDEN ? 0 : h->shard.start;
+    int64_t rows = part == HIDDEN ? t->rows : h->shard.columns;
+    int64_t end = part == HIDDEN ? t->rows : l->trial->batch->vocab;
+    fill(t, UNSAMPLED_VALUE);
+    for (int64_t row = 0; row < rows; row++)
+        for (int64_t i = 0; i < t->columns; i++)
+            tensor_set(t, part != HIDDEN && h == &l->student ? l->weight_row[row] : row, i,
+                       first + row < end ? h->whole[part][(first + row) * t->columns + i] : NAN);
 }
 
-static bool adds(const layer *l, int part) {
-    return (l->linear.add >> part & 1) != 0;
-}
-
-static bool cpu_multiplies_bf16(void) {
-#ifdef __x86_64__
-    return __builtin_cpu_supports("avx512bf16");
-#else
-    return false;
-#endif
-}
-
-layer *layer_new(rng *random, layer_recipe wanted) {
-    const DLDataType types[] = {wanted.type, wanted.type, wanted.type, F32, BF16, F16};
-    layer *l = scratch(1, sizeof *l);
-    rng *own = scratch(1, sizeof *own); /* for what may differ between ranks */
-    own->state = draw_bits(random) + world_rank();
-    own = wanted.drawn ? own : NULL;
-    unsigned features = wanted.features | (wanted.features & K_LABELS ? 0 : LABEL);
-    batch *b = draw_batch(random, (recipe){F32, F32, features}, wanted.rows);
-    bool has_bias = wanted.drawn && !one_in(random, 3);
-    l->width = wanted.width;
-    l->rounds_slopes = wanted.type.code == kDLBfloat && cpu_multiplies_bf16();
-    draw_values(l, random, b, has_bias);
-    shard mine = wanted.drawn ? draw_shard(random, b->vocab, world_rank(), world_ranks())
-                              : even_shard(b->vocab);
-    l->trial = trial_new(b, (placement){mine, wanted.context, {.random = own}, false});
-    l->trial->problem.logits = NULL;
-    l->trial->results.saved = NULL;
-    l->linear = (shardloss_linear)SHARDLOSS_LINEAR_INIT;
-    l->linear.add = wanted.drawn ? (int)draw_integer(random, 0, 7) : 0;
-    for (int part = 0; part < (has_bias ? LAYER_PARTS : BIAS); part++) {
-        DLDataType type = wanted.drawn ? DRAW_FROM(random, types) : wanted.type;
-        l->inputs[part] = new_part(l, part, part == BIAS ? type : wanted.type, own);
-        fill_input(l, part);
-        if (wanted.drawn && one_in(random, 5))
-            continue;
-        tensor *gradient = l->gradients[part] = new_part(l, part, type, own);
-        for (int64_t row = 0; adds(l, part) && row < gradient->rows; row++)
-            for (int64_t i = 0; i < gradient->columns; i++)
-                tensor_set(gradient, row, i, earlier_value(row, i));
+/* Returns the weight's rows. */
+static int64_t place_classes(layer *l, rng *own) {
+    int64_t classes = l->student.shard.columns, next = 0;
+    l->weight_row = scratch(classes, sizeof *l->weight_row);
+    tensor *list = tensor_new(I64, (dimensions){1, {classes}, NO_AXIS},
+                              (layout){.queue = l->trial->placement.layout.queue});
+    for (int64_t j = 0; j < classes; j++) {
+        next += layer_is(l, SAMPLED) ? draw_integer(own, 0, 2) : 0;
+        tensor_set(list, j, 0, (double)(l->weight_row[j] = next++));
     }
-    l->linear.hidden = dl(l->inputs[HIDDEN]);
-    l->linear.weight = dl(l->inputs[WEIGHT]);
-    l->linear.bias = dl(l->inputs[BIAS]);
+    l->linear.weight_rows = layer_is(l, SAMPLED) ? dl(list) : NULL;
+    return next + layer_is(l, SAMPLED);
+}
+
+static DLDataType draw_type(const layer *l, rng *random) {
+    const DLDataType usual = l->recipe.type, types[] = {usual, usual, usual, F32, BF16, F16};
+    DLDataType type = l->recipe.drawn ? DRAW_FROM(random, types) : usual;
+    /* A cosine's gradient is huge where a vector is 0. */
+    return layer_is(l, NORMALIZED) && type.code == kDLFloat ? F32 : type;
+}
+
+static void add_gradient(layer *l, int part, DLDataType type, rng *own) {
+    tensor *gradient = l->gradients[part] =
+        new_part(l, &l->student, part, l->student.shard.columns, type, own);
+    for (int64_t row = 0; layer_adds(l, part) && row < gradient->rows; row++)
+        for (int64_t i = 0; i < gradient->columns; i++)
+            tensor_set(gradient, row, i, earlier_value(row, i));
+}
+
+/* With a beta1 of 0, the first moment becomes the gradient. */
+static void add_update(layer *l, int64_t weight_rows) {
+    l->update = (shardloss_adamw){sizeof l->update, 1, 0.25, 0, 0.5, 1e-4, 0.5, NULL};
+    for (int i = 0; i < 2; i++)
+        fill(l->moments[i] = new_part(l, &l->student, WEIGHT, weight_rows, F32, NULL), 0);
+    l->linear.update = &l->update;
+    l->linear.first_moment = dl(l->moments[0]);
+    l->linear.second_moment = dl(l->moments[1]);
+}
+
+static void place_student(layer *l, rng *random, rng *own, bool has_bias) {
+    head *h = &l->student;
+    int64_t weight_rows = place_classes(l, own);
+    rng *layouts = l->recipe.drawn ? own : NULL;
+    l->linear.add = l->recipe.drawn ? (int)draw_integer(random, 0, 7) : 0;
+    l->linear.add &= ~(layer_is(l, UNSUMMED) ? SHARDLOSS_ADD_HIDDEN_GRADIENT : 0);
+    l->linear.add &= ~(layer_is(l, UPDATED | SCALED_LATER) ? SHARDLOSS_ADD_WEIGHT_GRADIENT : 0);
+    for (int part = 0; part < (has_bias ? LAYER_PARTS : BIAS); part++) {
+        DLDataType type = draw_type(l, random);
+        bool is_updated = part == WEIGHT && layer_is(l, UPDATED);
+        h->inputs[part] = new_part(l, h, part, weight_rows, part == BIAS ? type : l->recipe.type,
+                                   is_updated ? NULL : layouts);
+        fill_input(l, h, part);
+        if (is_updated) {
+            add_update(l, weight_rows);
+        } else if (part == WEIGHT && layer_is(l, SCALED_LATER)) {
+            add_gradient(l, part, type.bits == 16 ? type : BF16, layouts);
+            l->rest = new_part(l, h, part, h->shard.columns, BF16, NULL);
+        } else if (!l->recipe.drawn || !one_in(random, 5)) {
+            add_gradient(l, part, part == HIDDEN && layer_is(l, UNSUMMED) ? F32 : type, layouts);
+        }
+    }
+    l->linear.hidden = dl(h->inputs[HIDDEN]);
+    l->linear.weight = dl(h->inputs[WEIGHT]);
+    l->linear.bias = dl(h->inputs[BIAS]);
     l->linear.hidden_gradient = dl(l->gradients[HIDDEN]);
     l->linear.weight_gradient = dl(l->gradients[WEIGHT]);
     l->linear.bias_gradient = dl(l->gradients[BIAS]);
+    l->linear.weight_gradient_rest = dl(l->rest);
+}
+
+/* A drawn teacher mostly has shards, a padding and a type of its own. */
+static void place_teacher(layer *l, rng *random, rng *own, bool has_bias) {
+    head *h = &l->teacher;
+    h->shard = l->student.shard;
+    if (l->recipe.drawn && !one_in(random, 4)) {
+        h->shard = draw_shard(random, l->trial->batch->vocab, world_rank(), world_ranks());
+        if (!h->shard.rank_order || !l->student.shard.rank_order)
+            l->linear.teacher_start = h->shard.start;
+    }
+    DLDataType type = draw_type(l, random);
+    for (int part = 0; part < (has_bias ? LAYER_PARTS : BIAS); part++) {
+        h->inputs[part] = new_part(l, h, part, h->shard.columns, type, l->recipe.drawn ? own : NULL);
+        fill_input(l, h, part);
+    }
+    l->linear.teacher_hidden = dl(h->inputs[HIDDEN]);
+    l->linear.teacher_weight = dl(h->inputs[WEIGHT]);
+    l->linear.teacher_bias = dl(h->inputs[BIAS]);
+}
+
+/* Some ranks may get none. */
+static void share_rows(layer *l, rng *random) {
+    int64_t left = l->trial->batch->rows, most = 0;
+    for (int rank = 0; rank < world_ranks(); rank++) {
+        int64_t rows = rank == world_ranks() - 1 ? left : draw_integer(random, 0, left);
+        if (rank == world_rank()) {
+            l->first_row = l->trial->batch->rows - left;
+            l->own_rows = rows;
+        }
+        left -= rows;
+        most = rows > most ? rows : most;
+    }
+    bool may_ask = l->recipe.form == BLOCKING_CALL && one_in(random, 2);
+    l->linear.gather_rows = may_ask ? SHARDLOSS_ANY_ROWS : most + draw_integer(random, !most, 2);
+}
+
+layer *layer_new(rng *random, layer_recipe wanted) {
+    layer *l = scratch(1, sizeof *l);
+    rng *own = scratch(1, sizeof *own); /* for what may differ between ranks */
+    own->state = draw_bits(random) + world_rank();
+    *l = (layer){.recipe = wanted, .linear = SHARDLOSS_LINEAR_INIT, .steps = SHARDLOSS_STEPS_INIT};
+    unsigned features = wanted.features | (wanted.features & (K_LABELS | TEACHERS) ? 0 : LABEL);
+    batch *b = draw_batch(random, (recipe){F32, F32, features}, wanted.rows);
+    b->label_type = layer_is(l, GATHERED) ? I64 : b->label_type;
+    bool has_bias = wanted.drawn && !layer_is(l, NORMALIZED) && !one_in(random, 3);
+    bool teacher_has_bias = wanted.drawn && !layer_is(l, NORMALIZED) && one_in(random, 2);
+    l->student.width = wanted.width;
+    l->teacher.width = wanted.drawn ? draw_integer(random, 1, 20) : wanted.width + 1;
+    draw_values(l, &l->student, random, b, has_bias, b->logits);
+    if (b->teacher)
+        draw_values(l, &l->teacher, random, b, teacher_has_bias, b->teacher);
+    l->student.shard = wanted.drawn ? draw_shard(random, b->vocab, world_rank(), world_ranks())
+                                    : even_shard(b->vocab);
+    /* A call that does not wait cannot follow widths that change from one problem to the next. */
+    l->student.shard.rank_order &= wanted.form != QUEUED_CALL;
+    l->trial = trial_new(b, (placement){.shard = l->student.shard,
+                                        .context = wanted.context,
+                                        .layout.random = wanted.drawn ? own : NULL});
+    l->trial->problem.logits = l->trial->problem.teacher = NULL;
+    l->trial->results.saved = NULL;
+    l->linear.normalize = layer_is(l, NORMALIZED);
+    l->linear.unsummed = layer_is(l, UNSUMMED);
+    place_student(l, random, own, has_bias);
+    if (b->teacher)
+        place_teacher(l, random, own, teacher_has_bias);
+    if (layer_is(l, GATHERED))
+        share_rows(l, random);
     return l;
-}
-
-shardloss_status layer_call(layer *l) {
-    trial *t = l->trial;
-    return shardloss_linear_loss(t->context, &l->linear, &t->problem, &t->upstream,
-                                 t->omit_results ? NULL : &t->results);
-}
-
-static shardloss_status watched_call(layer *l) {
-    tensors_before_call();
-    shardloss_status status = layer_call(l);
-    tensors_after_call();
-    return status;
-}
-
-void layer_refused(layer *l, const char *words) {
-    expect_common_failure(l->trial->context, watched_call(l), SHARDLOSS_INVALID_ARGUMENT, words);
-    expect_only_written(NULL, 0);
-}
-
-static void add_term(entry *sum, entry slope, double factor) {
-    sum->value += slope.value * factor;
-    sum->bound += slope.bound * fabs(factor);
-}
-
-/* Of the unsharded layer. A term's bound is its slope's, and as much again for the f32 sum. */
-static void reference_gradients(const layer *l, entry *want[LAYER_PARTS]) {
-    const batch *b = l->trial->batch;
-    entry *slopes = scratch(b->vocab, sizeof *slopes);
-    want[HIDDEN] = scratch(b->rows * l->width, sizeof(entry));
-    want[WEIGHT] = scratch(b->vocab * l->width, sizeof(entry));
-    want[BIAS] = scratch(b->vocab, sizeof(entry));
-    for (int64_t row = 0; row < b->rows; row++) {
-        if (is_ignored(b, row))
-            continue;
-        reference_gradient(l->trial->reference, row, SHARDLOSS_LOGITS, slopes);
-        for (int64_t j = 0; j < b->vocab; j++) {
-            entry slope = {slopes[j].value, 2 * slopes[j].bound};
-            add_term(&want[BIAS][j], slope, 1);
-            slope.bound += l->rounds_slopes ? ulp(BF16, slope.value) : 0;
-            for (int64_t i = 0, at = row * l->width; i < l->width; i++, at++) {
-                add_term(&want[HIDDEN][at], slope, l->whole[WEIGHT][j * l->width + i]);
-                add_term(&want[WEIGHT][j * l->width + i], slope, l->whole[HIDDEN][at]);
-            }
-        }
-    }
-}
-
-static void check_gradient(const layer *l, int part, const entry *want) {
-    static const char *const names[] = {"hidden_gradient", "weight_gradient", "bias_gradient"};
-    const tensor *got = l->gradients[part];
-    int64_t first = part == HIDDEN ? 0 : l->trial->placement.shard.start;
-    for (int64_t row = 0; got && row < got->rows; row++)
-        for (int64_t i = 0; i < got->columns; i++) {
-            int64_t at = (first + row) * got->columns + i;
-            bool padding = part != HIDDEN && first + row >= l->trial->batch->vocab;
-            entry e = padding ? (entry){0, 0} : want[at];
-            double earlier = adds(l, part) ? earlier_value(row, i) : 0;
-            double rounding = ulp(got->dl.dtype, e.value + earlier) + 1e-5 * fabs(earlier);
-            expect_near(names[part], at, tensor_get(got, row, i), e.value + earlier,
-                        e.bound == 0 ? 0 : e.bound + rounding);
-        }
-}
-
-static void check_top_classes(const trial *t) {
-    for (int64_t row = 0; t->top_classes && row < t->batch->rows; row++) {
-        const int64_t *classes = reference_ranking(t->reference, row);
-        for (int64_t i = 0; i < t->k; i++)
-            expect_near("top class", row, tensor_get(t->top_classes, row, i),
-                        is_ignored(t->batch, row) ? -1 : classes[i], 0);
-    }
-}
-
-uint64_t layer_run(layer *l) {
-    trial *t = l->trial;
-    uint64_t common = 0;
-    if (expect_ok(t->context, watched_call(l))) {
-        tensor *written[LAYER_PARTS + ROW_OUTPUTS + 1] = {
-            l->gradients[HIDDEN], l->gradients[WEIGHT], l->gradients[BIAS], t->top_classes};
-        for (int i = 0; !t->omit_results && i < ROW_OUTPUTS; i++)
-            written[LAYER_PARTS + 1 + i] = t->rows[i];
-        expect_only_written(written, COUNT(written));
-        t->reference = reference_new(t->batch);
-        entry *want[LAYER_PARTS];
-        reference_gradients(l, want);
-        for (int part = 0; part < LAYER_PARTS; part++)
-            check_gradient(l, part, want[part]);
-        check_top_classes(t);
-        common = tensor_digest(t->omit_results ? 0 : trial_check_results(t), l->gradients[HIDDEN]);
-    }
-    expect_same_on_all_ranks("the results' bits", common);
-    return tensor_digest(tensor_digest(common, l->gradients[WEIGHT]), l->gradients[BIAS]);
 }

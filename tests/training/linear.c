@@ -1,145 +1,175 @@
 /* The fused output layer on random problems, against the float64 reference. */
+#include <stdlib.h>
+
+#include "../support/memory.h"
 #include "layer.h"
-#include "src/context/context.h"
 
 enum {
-    EVERYTHING = ROW_UPSTREAM | SCALE | ROW_WEIGHTS | Z_LOSS | SMOOTHING | SOFTCAP | CLASS_WEIGHTS |
-                 ENTROPY | ARGMAX
+    USUAL = ROW_UPSTREAM | ROW_WEIGHTS | Z_LOSS | SCALE,
+    EVERYTHING = USUAL | SMOOTHING | SOFTCAP | CLASS_WEIGHTS | ENTROPY | ARGMAX
 };
 
-static layer_recipe draw_recipe(rng *random, unsigned features, context_kind context) {
-    const DLDataType types[] = {F32, F32, BF16, BF16, F16};
-    const int64_t most_classes[] = {6, 300, 300, 2500};
-    int64_t vocab = draw_integer(random, 1, DRAW_FROM(random, most_classes));
-    dimensions rows = {2, {draw_integer(random, 0, 24), vocab}, 1};
-    if (one_in(random, 3))
-        rows = (dimensions){3, {draw_integer(random, 1, 4), draw_integer(random, 1, 6), vocab}, 2};
-    else if (one_in(random, 10))
-        rows = (dimensions){1, {vocab}, 0};
-    return (layer_recipe){
-        rows, draw_integer(random, 1, 20), DRAW_FROM(random, types), features, context, true};
+/* A run of drawn layers. Each has the options, and draws from `maybe`. */
+typedef struct series {
+    int first_seed, count;
+    unsigned features, options, maybe;
+} series;
+
+static bool is_small(void) {
+    return getenv("SHARDLOSS_TEST_SMALL") != NULL;
 }
 
-/* `context` replaces the shared one, unless it is NULL. */
-static void run_drawn(int seed, unsigned features, context_kind kind, shardloss_context *context) {
-    rng random = {seed};
-    describe("seed %d, context %d", seed, kind);
-    layer *l = layer_new(&random, draw_recipe(&random, features, kind));
+/* The products run in the device's queue, where each takes longer. */
+static bool multiplies_in_queue(void) {
+    return in_gpu_shape();
+}
+
+static dimensions draw_rows(rng *random, bool one_axis) {
+    const int64_t most_classes[] = {6, 300, 300, 2500};
+    int64_t vocab = draw_integer(random, 1, is_small() ? 40 : DRAW_FROM(random, most_classes));
+    if (!one_axis && one_in(random, 3))
+        return (dimensions){3, {draw_integer(random, 1, 4), draw_integer(random, 1, 6), vocab}, 2};
+    if (!one_axis && one_in(random, 10))
+        return (dimensions){1, {vocab}, 0};
+    return (dimensions){2, {draw_integer(random, 0, is_small() ? 6 : 24), vocab}, 1};
+}
+
+static layer_recipe draw_recipe(rng *random, series s) {
+    const DLDataType types[] = {F32, F32, BF16, BF16, F16};
+    const context_kind kinds[] = {PLAIN_CONTEXT, CALLERS_QUEUE, CALLERS_TRANSPORT, SLOW_LINK,
+                                  SEPARATE_MEMORY};
+    layer_recipe r = {.features = s.features, .drawn = true};
+    r.options = s.options | (s.maybe & draw_bits(random) & draw_bits(random));
+    if (r.options & GATHERED)
+        r.options &= ~UNSUMMED;
+    r.rows = draw_rows(random, r.options & GATHERED);
+    r.width = draw_integer(random, r.options & NORMALIZED ? 8 : 1, 20);
+    r.type = r.options & UPDATED ? F32 : DRAW_FROM(random, types);
+    r.form = r.options & UPDATED ? BLOCKING_CALL : draw_integer(random, 0, LAYER_FORMS - 1);
+    r.options |= r.form != BLOCKING_CALL && one_in(random, 2) ? TWO_PASSES : 0;
+    /* Each context that multiplies in its queue has CLBlast build its kernels anew. */
+    r.context = kinds[draw_integer(random, 0, COUNT(kinds) - 2 + on_cuda())];
+    if (r.form == QUEUED_CALL || (multiplies_in_queue() && !on_cuda()))
+        r.context = CALLERS_QUEUE;
+    return r;
+}
+
+static void run_recipe(rng *random, layer_recipe wanted) {
+    layer *l = layer_new(random, wanted);
     trial *t = l->trial;
-    t->context = context ? context : t->context;
-    t->omit_results = one_in(&random, 8);
-    l->linear.chunk_rows = one_in(&random, 4) ? 0 : draw_integer(&random, 1, 12);
-    if (!(features & SOFTCAP) && one_in(&random, 3)) {
-        trial_ask_top(t, draw_integer(&random, 1, t->batch->vocab < 5 ? t->batch->vocab : 5));
+    t->omit_results = !layer_is(l, TWO_PASSES) && one_in(random, 8);
+    l->linear.chunk_rows = one_in(random, 4) ? 0 : draw_integer(random, 1, 12);
+    bool has_exact_logits = !(wanted.features & SOFTCAP) && !layer_is(l, NORMALIZED);
+    if (has_exact_logits && !t->batch->teacher && one_in(random, 3)) {
+        trial_ask_top(t, draw_integer(random, 1, t->batch->vocab < 5 ? t->batch->vocab : 5));
         l->linear.top_classes = dl(t->top_classes);
     }
     layer_run(l);
     release_scratch();
 }
 
+static void run_series(series s) {
+    int count = is_small() ? 1 : multiplies_in_queue() ? s.count / 3 : s.count;
+    for (int seed = s.first_seed; seed < s.first_seed + count; seed++) {
+        rng random = {seed};
+        layer_recipe wanted = draw_recipe(&random, s);
+        describe("seed %d, options %#x, form %d, context %d", seed, wanted.options, wanted.form,
+                 wanted.context);
+        run_recipe(&random, wanted);
+    }
+}
+
 static void random_layers(void) {
-    const context_kind kinds[] = {PLAIN_CONTEXT, CALLERS_QUEUE, CALLERS_TRANSPORT, SLOW_LINK};
-    for (int seed = 0; seed < 60; seed++)
-        run_drawn(seed, ROW_UPSTREAM | ROW_WEIGHTS | Z_LOSS | SCALE, kinds[seed % 4], NULL);
+    run_series((series){0, 60, USUAL, 0, UNSUMMED | SCALED_LATER});
 }
 
 static void every_option(void) {
-    for (int seed = 100; seed < 120; seed++)
-        run_drawn(seed, EVERYTHING | (seed % 2 ? K_LABELS : 0), PLAIN_CONTEXT, NULL);
+    run_series((series){100, 12, EVERYTHING, 0, GATHERED});
+    run_series((series){150, 12, EVERYTHING | K_LABELS, 0, GATHERED});
 }
 
-static void clblast_on_separate_memory(void) {
-    for (int seed = 200; seed < 210; seed++)
-        run_drawn(seed, 0, SEPARATE_MEMORY, NULL);
+static void statistics_at_row_temperatures(void) {
+    run_series((series){200, 18, USUAL | ENTROPY | ARGMAX, 0, GATHERED});
 }
 
-static void clblast_in_the_gpu_shape(void) {
-    shardloss_config config = config_of(CALLERS_QUEUE);
-    config.kernel_shape = SHARDLOSS_SHAPE_GPU;
-    shardloss_context *context;
-    require(shardloss_context_create(&config, &context) == SHARDLOSS_OK);
-    for (int seed = 300; seed < 310; seed++)
-        run_drawn(seed, 0, CALLERS_QUEUE, context);
-    shardloss_context_destroy(context);
+static void distillation(void) {
+    const unsigned kinds[] = {FORWARD_KL, REVERSE_KL | LABEL};
+    for (int i = 0; i < (int)COUNT(kinds); i++)
+        run_series((series){300 + 30 * i, 21, kinds[i] | SCALE | ROW_WEIGHTS | ROW_UPSTREAM, 0,
+                            GATHERED | NORMALIZED});
+}
+
+static void gathered_rows(void) {
+    run_series((series){400, 30, USUAL, GATHERED, SCALED_LATER | SAMPLED});
+}
+
+static void cosines(void) {
+    run_series((series){500, 18, USUAL, NORMALIZED, SAMPLED | UNSUMMED | SCALED_LATER});
+    run_series((series){550, 18, USUAL | SMOOTHING, NORMALIZED, SAMPLED | GATHERED});
+}
+
+static void sampled_rows_and_updates(void) {
+    run_series((series){600, 15, USUAL, SAMPLED, 0});
+    run_series((series){650, 24, USUAL, UPDATED, SAMPLED | NORMALIZED | GATHERED});
+}
+
+/* With one feature, many vectors are 0. */
+static void cosines_of_zero_vectors(void) {
+    layer_recipe wanted = {{2, {40, 90}, 1}, 1, F32, 0, CALLERS_QUEUE, false, NORMALIZED, 0};
+    layer_run(layer_new(&(rng){5}, wanted));
+}
+
+static void host_tensors_on_separate_memory(void) {
+    for (int seed = 700; !multiplies_in_queue() && seed < 712; seed++) {
+        rng random = {seed};
+        layer_recipe wanted =
+            draw_recipe(&random, (series){0, 0, USUAL, seed % 3 ? 0 : UPDATED, GATHERED | SAMPLED});
+        wanted.context = SEPARATE_MEMORY;
+        wanted.form = wanted.form == QUEUED_CALL ? WAITING_CALL : wanted.form;
+        describe("seed %d", seed);
+        run_recipe(&random, wanted);
+    }
 }
 
 /* Enough work for several threads and tiles, whose sums must not depend on their timing. */
 static void threads_give_the_same_bits(void) {
     uint64_t digests[2];
-    for (int i = 0; i < 2; i++) {
-        layer_recipe wanted = {{2, {200, 3301}, 1}, 70, BF16, 0, PLAIN_CONTEXT, false};
+    for (int i = 0; i < 2 && !multiplies_in_queue(); i++) {
+        layer_recipe wanted = {.rows = {2, {200, 3301}, 1}, .width = 70, .type = BF16};
         layer *l = layer_new(&(rng){5}, wanted);
         l->linear.chunk_rows = 90;
         digests[i] = layer_run(l);
         release_scratch();
+        expect_true(digests[0] == digests[i]);
     }
-    expect_true(digests[0] == digests[1]);
 }
 
 /* A running sum in 16 bits would be off by many of its last places. */
 static void many_chunks_round_once(void) {
     const DLDataType types[] = {BF16, F16};
-    for (size_t i = 0; i < COUNT(types); i++) {
-        layer_recipe wanted = {{2, {400, 40}, 1}, 8, types[i], 0, PLAIN_CONTEXT, false};
+    for (size_t i = 0; i < 2 * COUNT(types); i++) {
+        layer_recipe wanted = {{2, {400, 40}, 1}, 8, types[i / 2], .context = CALLERS_QUEUE,
+                               .options = i % 2 ? SCALED_LATER : 0};
         layer *l = layer_new(&(rng){5}, wanted);
-        l->linear.chunk_rows = 2;
+        l->linear.chunk_rows = multiplies_in_queue() ? 20 : 2;
         layer_run(l);
         expect_true(l->trial->results.count > 100);
     }
 }
 
-static int64_t plain_products;
-
-static int plain_bf16_gemm(char a_order, char b_order, int64_t m, int64_t n, int64_t k, float alpha,
-                           const void *a, int64_t a_leading, const void *b, int64_t b_leading,
-                           float beta, float *c, int64_t c_leading) {
-    const uint16_t *left = a, *right = b;
-    plain_products++;
-    for (int64_t at = 0; at < m * n; at++) {
-        int64_t row = at / n, column = at % n;
-        double sum = 0;
-        for (int64_t i = 0; i < k; i++)
-            sum += load_number(
-                       BF16, left + (a_order == 'N' ? row * a_leading + i : i * a_leading + row)) *
-                   load_number(BF16, right + (b_order == 'N' ? i * b_leading + column
-                                                             : column * b_leading + i));
-        float *out = c + row * c_leading + column;
-        *out = alpha * (float)sum + (beta == 0 ? 0 : beta * *out);
-    }
-    return 0;
-}
-
-/* Few processors multiply bf16, so a plain function stands in for oneDNN's. */
-static void products_in_bf16(void) {
-    shardloss_config config = config_of(PLAIN_CONTEXT);
-    config.threads = 1;
-    shardloss_context *context = scratch_context(config);
-    sl_multiplier *multiplier = &context->workspace.training.multiplier;
-    for (int seed = 400; seed < 408; seed++) {
-        rng random = {seed};
-        layer_recipe wanted = draw_recipe(&random, 0, PLAIN_CONTEXT);
-        wanted.type = BF16;
-        layer *l = layer_new(&random, wanted);
-        describe("seed %d", seed);
-        l->trial->context = context;
-        l->linear.chunk_rows = 7;
-        l->rounds_slopes = true;
-        layer_run(l);
-        multiplier->gemm_bf16 = plain_bf16_gemm;
-        multiplier->has_bf16 = multiplier->on_host;
-    }
-    expect_true(plain_products > 0 || !multiplier->on_host);
-}
-
 int main(int argc, char **argv) {
     const test tests[] = {
         TEST(random_layers),
-        TEST(every_option),
+        TEST_AT(every_option, 1, 2),
+        TEST_AT(statistics_at_row_temperatures, 2, 3),
+        TEST(distillation),
+        TEST(gathered_rows),
+        TEST_AT(cosines, 1, 3),
+        TEST_AT(sampled_rows_and_updates, 1, 3),
+        TEST_AT(cosines_of_zero_vectors, 1, 1),
+        TEST_AT(host_tensors_on_separate_memory, 2, 2),
         TEST_AT(threads_give_the_same_bits, 1, 2),
-        TEST_AT(many_chunks_round_once, 1, 2),
-        TEST_AT(products_in_bf16, 1, 2),
-        TEST_AT(clblast_on_separate_memory, 2, 2),
-        TEST_AT(clblast_in_the_gpu_shape, 1, 1),
+        TEST_AT(many_chunks_round_once, 1, 1),
     };
-    return run_once(argc, argv, tests, COUNT(tests));
+    return run_in_both_shapes(argc, argv, tests, COUNT(tests));
 }

@@ -25,7 +25,7 @@ enum { MOST_PARAMETERS = 64 };
 typedef struct kernel_entry {
     void (*run)(void **parameters);
     thread_view *view;
-    char *shared_start, *shared_end; /* all shared arrays of the module */
+    char *shared_start, *shared_end; /* of its shared arrays */
     unsigned most_threads;
     unsigned count;
     struct {

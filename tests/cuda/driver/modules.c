@@ -140,7 +140,6 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
     const kernel_entry *entry = function->entry;
     if (!entry)
         return CUDA_SUCCESS;
-    /* All shared arrays of the module count, which is stricter than CUDA is. */
     launch l = {.function = function, .blocks = grid_x, .threads = block_x};
     REFUSE_UNLESS(block_x <= entry->most_threads &&
                       entry->shared_end - entry->shared_start <= MOST_SHARED_BYTES &&

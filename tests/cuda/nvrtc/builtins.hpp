@@ -10,7 +10,9 @@
 #define __noinline__ __attribute__((noinline))
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __grid_constant__
-// Blocks run one after another.
+// compile.py finds the kernels by this mark.
+#define __launch_bounds__(threads, ...) standin_bound{threads}
+// Blocks run one after another. compile.py gives each kernel a section of its own.
 #define __shared__ static __attribute__((section("shared_arrays")))
 
 typedef unsigned long size_t;
@@ -104,6 +106,8 @@ MATHS(fma, THREE, (x, y, z))
     inline T min(T a, T b) { return fmin(a, b); } \
     inline T max(T a, T b) { return fmax(a, b); } \
     inline T rsqrt(T x) { return 1 / sqrt(x); } \
+    inline T cospi(T x) { return __builtin_cosl(3.14159265358979323846264L * x); } \
+    inline T sinpi(T x) { return __builtin_sinl(3.14159265358979323846264L * x); } \
     inline bool isnan(T x) { return __builtin_isnan(x); } \
     inline bool isinf(T x) { return __builtin_isinf(x); } \
     inline bool isfinite(T x) { return __builtin_isfinite(x); }
@@ -115,9 +119,6 @@ inline void ptx_cvt_f32_f16(float &to, unsigned short bits) { to = standin_cast<
 inline void ptx_cvt_rn_f16_f32(unsigned short &to, float x) { to = standin_cast<unsigned short>((_Float16)x); }
 inline void ptx_ex2_approx_ftz_f32(float &to, float x) { to = x < -126 ? 0 : exp2(x); }
 
-extern "C" char __start_shared_arrays[] __attribute__((weak, visibility("hidden")));
-extern "C" char __stop_shared_arrays[] __attribute__((weak, visibility("hidden")));
-
 template <class T> constexpr unsigned standin_is_pointer = 0;
 template <class T> constexpr unsigned standin_is_pointer<T *> = 1;
 
@@ -126,8 +127,8 @@ template <class... P, void (*function)(P...)> struct standin_kernel<function> {
     // The elements of a braced list are evaluated in order.
     struct call { call(P... values) { function(values...); } };
     static void run(void **parameters) { call{*(P *)*parameters++...}; }
-    static constexpr kernel_entry entry(unsigned most_threads) {
-        return {run, &standin_view, __start_shared_arrays, __stop_shared_arrays, most_threads,
+    static constexpr kernel_entry entry(unsigned most_threads, char *shared_start, char *shared_end) {
+        return {run, &standin_view, shared_start, shared_end, most_threads,
                 sizeof...(P), {{sizeof(P), standin_is_pointer<P>}...}};
     }
 };

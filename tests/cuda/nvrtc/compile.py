@@ -10,7 +10,13 @@ from pathlib import Path
 
 OPERAND = re.compile(r'"[=+]?\w"\s*\(((?:[^()]|\((?:[^()]|\([^()]*\))*\))*)\)')
 ASM = re.compile(r'\basm\s*(?:volatile\s*)?\(\s*"([\w.:]+)[^"]*"([^;]*)\);')
-KERNEL = re.compile(r"__launch_bounds__\(([^,)]*)[^)]*\)\s*void\s+(\w+)")
+KERNEL = re.compile(r"standin_bound\s*\{([^}]*)\}\s*void\s+(\w+)")
+ENTRY = """
+extern "C" __attribute__((weak, visibility("hidden"))) char __start_shared_{name}[],
+    __stop_shared_{name}[];
+extern "C" const kernel_entry entry_{name} =
+    standin_kernel<{name}>::entry({bound}, __start_shared_{name}, __stop_shared_{name});
+"""
 COMPILER = ["g++", "-std=c++17", "-nostdinc", "-w", "-x", "c++"]
 # A GPU faults on a misaligned access, and so does this.
 CHECKS = ["-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"]
@@ -31,11 +37,12 @@ def main(folder: Path) -> None:
         text += f"#define {name} {value or 1}\n"
     text += '#line 1 "source.cu"\n' + (folder / "source.cu").read_text()
     text = subprocess.check_output([*COMPILER, "-E", "-"], input=text, text=True)
-    entries = "".join(
-        f'extern "C" const kernel_entry entry_{name} = standin_kernel<{name}>::entry({bound});\n'
-        for bound, name in KERNEL.findall(text)
+    before, *parts = KERNEL.split(ASM.sub(instruction_as_call, text))
+    kernels = list(zip(parts[0::3], parts[1::3], parts[2::3], strict=True))
+    text = before + "".join(
+        f"void {name}{rest.replace('shared_arrays', f'shared_{name}')}" for _, name, rest in kernels
     )
-    text = ASM.sub(instruction_as_call, KERNEL.sub(r"void \2", text)) + entries
+    text += "".join(ENTRY.format(name=name, bound=bound) for bound, name, _ in kernels)
     command = [*COMPILER, "-", *CODE, *CHECKS, "-Wl,-Bsymbolic,-z,defs", "-o", "module.so"]
     subprocess.run(command, input=text, text=True, check=True, cwd=folder)
 

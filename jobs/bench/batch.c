@@ -69,6 +69,25 @@ static void add_results(struct bench_case *c, struct batch *b) {
     b->upstream.lse = s->lse ? view(b->row_upstream) : NULL;
 }
 
+static struct tensor *words(struct bench_case *c, size_t bytes) {
+    return tensor_small(&c->arena, TYPE_I64, (int64_t)((bytes + 7) / 8), 0);
+}
+
+static void add_steps(struct bench_case *c, struct batch *b) {
+    struct team *team = c->team;
+    b->reduced_loss = tensor_small(&c->arena, result_type(c), 1, 0);
+    b->results.reduced_loss = view(b->reduced_loss);
+    if (team_failed(team) ||
+        !team_ok(team, shardloss_size_steps(team->context, &b->problem, &b->results, &b->steps)) ||
+        b->kind == ENQUEUE)
+        return;
+    b->message = words(c, b->steps.message_bytes);
+    b->messages = team->info.ranks > 1 ? words(c, team->info.ranks * b->steps.message_bytes) : NULL;
+    b->steps.message = view(b->message);
+    b->steps.messages = view(b->messages);
+    b->steps.saved = view(words(c, b->steps.saved_bytes));
+}
+
 /* An ignored row need not be read, but its gradient must be written. Padding need not be moved. */
 static void set_passes(struct bench_case *c, const struct batch *b) {
     size_t row_bytes = c->count * type_size(c->dtype);
@@ -116,6 +135,8 @@ bool batch_prepare(struct bench_case *c) {
     b->problem.logit_scale = s->problem.logit_scale;
     b->problem.softcap = s->problem.softcap;
     b->problem.temperature = s->problem.temperature;
+    if (is_queued(b->kind))
+        add_steps(c, b);
     set_passes(c, b);
     return !team_failed(c->team) && batch_fill(c);
 }

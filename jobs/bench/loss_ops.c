@@ -77,6 +77,43 @@ static bool call(struct bench_case *c) {
            team_ok(c->team, shardloss_context_info(c->team->context, &c->split));
 }
 
+/* Through the host, which is all that plain MPI can do. Every rank takes part, even after a
+ * failure. */
+static void gather_messages(struct bench_case *c, struct batch *b) {
+    int bytes = (int)b->steps.message_bytes;
+    team_ok(c->team, shardloss_wait(c->team->context));
+    tensor_download(&c->arena, b->message);
+    WITH_DEADLINE(c->team->job, "the allgather between the steps",
+                  MPI_Allgather(b->message->host, bytes, MPI_BYTE, b->messages->host, bytes,
+                                MPI_BYTE, c->team->comm));
+    tensor_upload(&c->arena, b->messages);
+}
+
+static bool call_steps(struct bench_case *c) {
+    struct batch *b = c->state;
+    struct team *team = c->team;
+    shardloss_context *context = team->context;
+    do {
+        team_ok(team, shardloss_scan(context, &b->problem, &b->results, &b->steps));
+        if (b->messages)
+            gather_messages(c, b);
+    } while (!team_failed(team) &&
+             team_ok(team, shardloss_finish(context, &b->problem, &b->results, &b->steps)) &&
+             b->steps.again);
+    return !team_failed(team) &&
+           team_ok(team,
+                   shardloss_emit(context, &b->problem, &b->upstream, &b->steps, &b->output->dl)) &&
+           team_ok(team, shardloss_wait(context));
+}
+
+static bool call_enqueue(struct bench_case *c) {
+    struct batch *b = c->state;
+    shardloss_context *context = c->team->context;
+    return team_ok(c->team, shardloss_enqueue(context, &b->problem, &b->upstream, &b->results,
+                                              &b->steps, &b->output->dl)) &&
+           team_ok(c->team, shardloss_wait(context));
+}
+
 static bool check(struct bench_case *c, int64_t *wrong) {
     struct batch *b = c->state;
     struct reference reference;
@@ -107,6 +144,11 @@ const struct bench_op softmax_backward_op = LOSS_OP("softmax-backward", SOFTMAX_
 const struct bench_op log_softmax_backward_op =
     LOSS_OP("log-softmax-backward", LOG_SOFTMAX_BACKWARD);
 const struct bench_op topk_op = LOSS_OP("topk", TOPK);
+const struct bench_op steps_op = {"steps", STEPS,      refuses,       batch_prepare,
+                                  refresh, call_steps, .check = check};
+const struct bench_op enqueue_op = {"enqueue", ENQUEUE,      refuses,       batch_prepare,
+                                    refresh,   call_enqueue, .check = check};
+
 const struct bench_op three_allreduce_op = {
     .name = "three-allreduce",
     .kind = THREE_ALLREDUCE,

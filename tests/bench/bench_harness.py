@@ -12,6 +12,8 @@ LOSS_OPS = [
     "loss",
     "loss-grad",
     "three-allreduce",
+    "steps",
+    "enqueue",
     "backward",
     "softmax",
     "log-softmax",

@@ -31,6 +31,15 @@ shardloss_status shardloss_loss_grad(shardloss_context *context, const shardloss
     return status;
 }
 
+shardloss_status shardloss_emit(shardloss_context *context, const shardloss_problem *problem,
+                                const shardloss_upstream *upstream, const shardloss_steps *steps,
+                                DLTensor *output) {
+    shardloss_status status = REAL(shardloss_emit)(context, problem, upstream, steps, output);
+    shardloss_wait(context);
+    spoil("queued_gradient", output);
+    return status;
+}
+
 shardloss_status shardloss_softmax(shardloss_context *context, const shardloss_problem *problem,
                                    shardloss_results *results, DLTensor *output) {
     shardloss_status status = REAL(shardloss_softmax)(context, problem, results, output);

@@ -15,8 +15,6 @@ import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor
 
-TOLERANCE = 1e-3
-
 Loss = Callable[[Tensor, Tensor, Tensor], Tensor]  # of hidden states, output weights and labels
 
 
@@ -45,46 +43,34 @@ def train(arguments: argparse.Namespace, loss_of: Loss, rank: int, ranks: int) -
         [*model.transformer.parameters(), weight], arguments.lr, fused=True
     )
     sequences = common.load_sequences(arguments, arguments.steps * arguments.batch)
-    for tokens in sequences.split(arguments.batch):
+
+    def loss_on(tokens: Tensor) -> Tensor:
         hidden = model.transformer(tokens[:, :-1], use_cache=False).last_hidden_state
-        loss = loss_of(hidden.flatten(0, 1), weight, tokens[:, 1:].flatten())
-        loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        yield loss.item()
+        return loss_of(hidden.flatten(0, 1), weight, tokens[:, 1:].flatten())
 
-
-def compare(arguments: argparse.Namespace, curve: list[float]) -> bool:
-    print("\nstep   sharded  unsharded")
-    gaps = []
-    for step, plain in enumerate(train(arguments, plain_loss, 0, 1)):
-        print(f"{step + 1:4}  {curve[step]:8.5f}   {plain:8.5f}", flush=True)
-        gaps.append(abs(curve[step] - plain))
-    print(f"The curves differ by at most {max(gaps):.1e}.")
-    return all(gap <= TOLERANCE for gap in gaps)
+    yield from common.descend(map(loss_on, sequences.split(arguments.batch)), optimizer)
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=10)
+    parser = common.parser_of(__doc__, steps=10, rate=5e-5)
     parser.add_argument("--batch", type=int, default=1, help="sequences in a step")
-    parser.add_argument("--lr", type=float, default=5e-5)
     parser.add_argument(
         "--compare",
         action="store_true",
-        help=f"then train unsharded in plain PyTorch, and fail if a loss is off by {TOLERANCE}",
+        help="then train unsharded in plain PyTorch, and fail if the curves differ",
     )
     common.add_arguments(parser, length=128)
     arguments = parser.parse_args()
 
     dist.init_process_group("gloo")
-    rank, curve = dist.get_rank(), []
-    for loss in train(arguments, sharded_loss, rank, dist.get_world_size()):
-        curve.append(loss)
-        if rank == 0:
-            print(f"step {len(curve)}: loss {loss:.5f}", flush=True)
+    curve = train(arguments, sharded_loss, dist.get_rank(), dist.get_world_size())
+    if arguments.compare:
+        return common.compare(curve, train(arguments, plain_loss, 0, 1))
+    for step, loss in enumerate(curve, 1):
+        if dist.get_rank() == 0:
+            print(f"step {step}: loss {loss:.5f}", flush=True)
     dist.destroy_process_group()
-    return 1 if rank == 0 and arguments.compare and not compare(arguments, curve) else 0
+    return 0
 
 
 if __name__ == "__main__":

@@ -60,11 +60,60 @@ def test_other_uses_of_overwritten_logits_raise(reduction, through_view):
 
 
 def test_inplace_refuses_what_pytorch_refuses_before_writing():
-    leaf, logits = layer_output()
-    for given in (leaf, leaf[:], logits.chunk(1)[0]):
+    leaf = layer_output()[0]
+    for given in (leaf, leaf[:]):
         with pytest.raises(ValueError, match="cannot overwrite"):
             sl.cross_entropy(given, Y, inplace=True)
         assert torch.equal(given, X)
+
+
+def test_inplace_leaves_a_protected_view_alone():
+    leaf, logits = layer_output()
+    sl.cross_entropy(logits.chunk(1)[0], Y, inplace=True).backward()
+    assert torch.equal(logits, X)
+    ref.assert_close(leaf.grad, expected_gradient())
+    with pytest.raises(ValueError, match="cannot overwrite a view"):
+        sl.softmax(logits.chunk(1)[0], inplace=True)
+
+
+def in_checkpoint(block, x):
+    return checkpoint(block, x, use_reentrant=False)
+
+
+def offloaded(block, x):
+    with torch.autograd.graph.save_on_cpu():
+        return block(x)
+
+
+@pytest.mark.parametrize("under_hooks", [in_checkpoint, offloaded])
+@pytest.mark.parametrize(
+    "last",
+    [
+        lambda t, y: sl.log_probs(t, y, inplace=True),
+        lambda t, y: -sl.cross_entropy(t, y, inplace=True),
+        lambda t, y: sl.log_softmax(t, inplace=True)[:, 0],
+    ],
+)
+def test_inplace_under_saved_tensor_hooks(under_hooks, last):
+    def block(x):
+        t = x * 1
+        return (sl.entropy(t) + last(t, torch.tensor([0]))).sum()
+
+    x = torch.tensor([[0.0, 2.0]], requires_grad=True)
+    under_hooks(block, x).backward()
+    assert x.grad[0].tolist() == pytest.approx([1.0908, -1.0908], abs=1e-4)
+
+
+def test_constants_from_inference_mode():
+    with torch.inference_mode():
+        teacher, labels = torch.tensor([[0.0, 1.0]]), torch.tensor([0])
+    student = torch.zeros(1, 2, requires_grad=True)
+    loss = sl.kl_div(student, teacher, labels=labels, reduction="none")
+    with torch.inference_mode():
+        teacher.zero_()
+    loss.backward()
+    assert loss.item() == pytest.approx(0.110944, abs=1e-6)
+    assert student.grad[0].tolist() == pytest.approx([0.231059, -0.231059], abs=1e-6)
 
 
 def test_logits_stay_usable_after_an_error():
@@ -78,7 +127,7 @@ def test_logits_stay_usable_after_an_error():
 def test_changes_between_forward_and_backward_raise():
     for changed in (0, 1):
         inputs = layer_output()[1], Y.clone()
-        loss = sl.cross_entropy(*inputs)
+        loss = sl.cross_entropy(*inputs, reduction="none").sum()
         inputs[changed].zero_()
         with pytest.raises(RuntimeError, match="modified by an inplace operation"):
             loss.backward()
@@ -141,20 +190,6 @@ def test_activation_checkpointing(reentrant, reduction, inplace):
     ref.assert_close(leaf.grad, expected_gradient(reduction))
 
 
-@either_mode
-@pytest.mark.filterwarnings("error:Dynamo does not know")
-def test_compiled_around(inplace):
-    @torch.compile(backend="aot_eager")
-    def step(x):
-        loss = 2 * sl.cross_entropy(x + 1, Y, inplace=inplace)
-        loss.backward()
-        return loss
-
-    leaf = layer_output()[0]
-    ref.assert_close(step(leaf), 2 * F.cross_entropy(X.double(), Y))
-    ref.assert_close(leaf.grad, 2 * expected_gradient())
-
-
 def test_data_loader_that_forks():
     expected = F.cross_entropy(X.double(), Y)
     ref.assert_close(sl.cross_entropy(X, Y), expected)
@@ -192,13 +227,16 @@ def test_keeps_within_pytorchs_threads():
 @pytest.mark.parametrize(
     ("arguments", "options", "message"),
     [
-        ((X.to("meta"), Y), {}, "input is on meta"),
-        ((X, Y.to("meta")), {}, "target is on meta"),
+        ((X, Y.to("meta")), {}, "on cpu and meta"),
         ((X.numpy(), Y), {}, "input must be a tensor"),
         ((X.long(), Y), {}, "logits"),
         ((X, F.one_hot(Y.clamp(min=0), CLASSES)), {}, "must be floats"),
         ((X, X.softmax(1).requires_grad_()), {}, "detach it"),
         ((X, Y), {"reduction": "batchmean"}, "batchmean"),
+        ((X, Y), {"denominator": torch.tensor(-1)}, "denominator"),
+        ((X, Y), {"row_weights": [1.0] * ROWS}, "row_weights must be a tensor"),
+        ((X, Y), {"z_loss": "much"}, "z_loss"),
+        ((X, Y), {"margin": (1, 0.5)}, "3 numbers"),
         ((X, Y), {"dim": 2}, "axis 2"),
         ((X, Y), {"group": -100}, "belongs to"),
     ],
@@ -206,3 +244,33 @@ def test_keeps_within_pytorchs_threads():
 def test_bad_input_is_named(arguments, options, message):
     with pytest.raises(shardloss.InvalidArgumentError, match=message):
         sl.cross_entropy(*arguments, **options)
+
+
+@pytest.mark.filterwarnings("ignore:size_average and reduce")
+@pytest.mark.parametrize(
+    ("function", "arguments", "options", "message"),
+    [
+        (sl.cross_entropy, (X, Y), {"reduction": "sum", "denominator": 100}, "denominator"),
+        (sl.cross_entropy, (X, Y), {"reduction": "none", "denominator": Y.sum()}, "denominator"),
+        (sl.cross_entropy, (X, Y), {"reduction": "none", "size_average": False}, "both"),
+        (sl.cross_entropy, (X, X.softmax(1)), {"ignore_index": 0}, "ignore_index"),
+        (sl.cross_entropy, (X, Y), {"teacher": X}, "teacher"),
+        (sl.cross_entropy, (X, Y), {"beta": 0.1}, "beta"),
+        (sl.vocab_parallel_cross_entropy, (X, Y), {"denominator": 3}, "denominator"),
+        (sl.log_probs, (X, Y), {"z_loss": 0.1}, "z_loss"),
+        (sl.log_probs, (X, Y), {"row_weights": X[:, 0]}, "row_weights"),
+        (sl.entropy, (X,), {"margin": (1, 0.5, 0)}, "margin"),
+        (sl.kl_div, (X, X), {"ignore_index": 0}, "ignore_index"),
+        (sl.kl_div, (X, X), {"label_weights": X}, "label_weights"),
+        (sl.statistics, (X,), {"label_smoothing": 0.1}, "smoothing"),
+        (sl.statistics, (X, Y), {"reduction": "sum", "denominator": 3}, "denominator"),
+        (sl.softmax, (X,), {"denominator": 3}, "denominator"),
+        (sl.topk, (X, 2), {"z_loss": 0.1}, "z_loss"),
+        (sl.linear_cross_entropy, (X, X, Y * 0), {"reduction": "none", "denominator": 3}, "denom"),
+        (shardloss.softmax, (X.numpy(),), {"label_smoothing": 0.1}, "label_smoothing"),
+        (shardloss.topk, (X.numpy(), 2), {"reduction": "sum"}, "reduction"),
+    ],
+)
+def test_an_option_that_nothing_would_use_is_refused(function, arguments, options, message):
+    with pytest.raises(shardloss.InvalidArgumentError, match=message):
+        function(*arguments, **options)

@@ -8,6 +8,7 @@ import shardloss
 import shardloss.torch as sl
 import torch
 import torch.nn.functional as F
+import torch_reference as ref
 
 ROWS, WIDTH, CLASSES = 37, 24, 301
 
@@ -62,6 +63,7 @@ def test_pytorchs_options():
     assert_matches(parts, target.abs(), weight=weight, label_smoothing=0.1, ignore_index=100)
 
 
+@pytest.mark.skipif(not hasattr(F, "linear_cross_entropy"), reason="this PyTorch has none")
 def test_matches_pytorchs_own_function():
     parts, target = layer()
     theirs = F.linear_cross_entropy(parts[0], parts[1], target, linear_bias=parts[2])
@@ -89,6 +91,111 @@ def test_f16_gradient_is_scaled_before_it_is_rounded():
     loss = ours(parts, target, denominator=ROWS * 2.0**24)
     _, expected = reference(parts, target, torch.tensor(1 / ROWS), reduction="sum")
     assert_gradient(torch.autograd.grad(loss * 2.0**24, parts[1])[0], expected[1])
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_16_bit_gradients_are_rounded_once(dtype):
+    parts, target = layer(dtype)
+    late = torch.autograd.grad(ours(parts, target, reduction="sum") / 3, parts)
+    _, exact = reference(parts, target, torch.tensor(1 / 3), reduction="sum")
+    once = torch.autograd.grad(ours(parts, target, reduction="sum"), parts)
+    for found, whole, wide in zip(late, once, exact, strict=True):
+        assert_gradient(found, wide)
+        # Rounding the rounded gradient again would give exactly this.
+        assert (found != whole / 3).float().mean() > 0.05
+        assert (found.double() - wide).abs().sum() < ((whole / 3).double() - wide).abs().sum()
+
+
+def test_statistics_sum_their_gradients():
+    (hidden, weight, bias), target = layer()
+    temperature = ref.weights(ROWS)
+
+    def fused(hidden, weight, bias):
+        want = ["lse", "loss", "entropy", "log_probs", "argmax"]
+        found = sl.linear_statistics(
+            hidden, weight, target, want, linear_bias=bias, temperature=temperature, chunk_rows=8
+        )
+        best = F.linear(hidden, weight, bias).argmax(1)
+        assert torch.equal(found.argmax, torch.where(target >= 0, best, -1))
+        assert (found.count, found.correct) == ((target >= 0).sum(), (best == target).sum())
+        return found.loss + 2 * found.log_probs + 3 * found.entropy + 4 * found.lse
+
+    def whole(*parts):
+        x = F.linear(*parts) / temperature[:, None]
+        kept = (3 * ref.entropy(x) + 4 * x.logsumexp(1)) * (target >= 0)
+        return F.cross_entropy(x, target) + 2 * ref.log_probs(x, target) + kept
+
+    ref.assert_same_layer(fused, whole, [hidden.detach(), weight.detach(), bias.detach()])
+
+
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+@pytest.mark.parametrize(
+    ("function", "options", "beta"),
+    [
+        (sl.linear_kl_div, {}, 0),
+        (sl.linear_kl_div, {"reverse": True}, 1),
+        (sl.linear_js_div, {"beta": 0.3}, 0.3),
+    ],
+)
+def test_distillation(function, options, beta, reduction):
+    parts, target = layer()
+    with torch.inference_mode():
+        teacher = ref.logits(ROWS, 10, seed=4) / 4, ref.logits(CLASSES + 3, 10, seed=5) / 4
+    logits = teacher[0].double() @ teacher[1][:CLASSES].double().T
+    options = options | {"labels": target, "vocab_size": CLASSES, "reduction": reduction}
+
+    def whole(*parts):
+        rows = ref.js(F.linear(*parts) / 2, logits / 2, beta) * (target >= 0)
+        return rows if reduction == "none" else rows.sum() / (target >= 0).sum()
+
+    ref.assert_same_layer(
+        lambda h, w, b: function(h, w, *teacher, linear_bias=b, temperature=2, **options),
+        whole,
+        [part.detach() for part in parts],
+    )
+
+
+def test_margin_on_cosines():
+    (hidden, weight, _), target = layer()
+    options = {"normalize": True, "margin": (1, 0.5, 0), "logit_scale": 64}
+    ref.assert_same_layer(
+        lambda h, w: sl.linear_cross_entropy(h, w, target, **options),
+        lambda h, w: ref.margin_loss(h, w, target),
+        [hidden.detach(), weight.detach()],
+    )
+
+
+def test_margin_head_samples_classes():
+    (hidden, _, _), target = layer()
+    head = sl.MarginHead(WIDTH, CLASSES, sample_rate=0.2)
+    state = {name: value.clone() for name, value in head.state_dict().items()}
+    loss = head(hidden, target)
+    loss.backward()
+    used, kept = head.weight.grad.coalesce().indices()[0], target >= 0
+    assert torch.isin(target[kept], used).all()
+    assert 0.1 * CLASSES < len(used) - len(target[kept].unique()) < 0.3 * CLASSES
+
+    wide = [
+        hidden.detach().double().requires_grad_(),
+        head.weight.detach().double().requires_grad_(),
+    ]
+    renumbered = torch.where(kept, torch.searchsorted(used, target), target)
+    expected = ref.margin_loss(wide[0], wide[1][used], renumbered)
+    ref.assert_close(loss.detach(), expected.detach())
+    for found, wanted in zip(
+        (hidden.grad, head.weight.grad.to_dense()), torch.autograd.grad(expected, wide), strict=True
+    ):
+        ref.assert_close(found, wanted)
+
+    assert head(hidden, target) != loss
+    head.load_state_dict(state)
+    assert head(hidden, target) == loss
+    ref.assert_close(head.eval()(hidden, target).detach(), ref.margin_loss(*wide, target).detach())
+
+    torch.optim.SparseAdam(head.parameters()).step()
+    assert torch.equal((head.weight != state["weight"]).any(1).nonzero()[:, 0].unique(), used)
+    with pytest.raises(shardloss.InvalidArgumentError, match="sample_rate"):
+        sl.MarginHead(WIDTH, CLASSES, sample_rate=0)
 
 
 def test_frozen_and_transposed_weights():

@@ -114,16 +114,99 @@ def test_softmax(name, inplace):
     ref.assert_same(ours, lambda x: getattr(x / 2, name)(-1), X)
 
 
-def test_16_bit_softmax_gradient_comes_from_the_logits():
-    upstream = ref.weights(ROWS, CLASSES).bfloat16()
-    x = X.bfloat16()
-    found = ref.with_gradient(sl.log_softmax, x, upstream)[1]
-    ref.assert_close(found, ref.with_gradient(lambda x: x.log_softmax(1), x.double(), upstream)[1])
+@pytest.mark.parametrize("inplace", [False, True])
+@pytest.mark.parametrize("name", ["softmax", "log_softmax"])
+def test_16_bit_softmax_gradient_comes_from_the_logits(name, inplace):
+    x, upstream = (4 / 3 * X).bfloat16(), ref.weights(ROWS, CLASSES).bfloat16()
+    found = ref.with_gradient(functools.partial(getattr(sl, name), inplace=inplace), x, upstream)
+    expected = ref.with_gradient(lambda x: getattr(x, name)(1), x.double(), upstream)
+    ref.assert_close(found[1], expected[1])
+
+
+def test_softmax_in_place_with_a_softcap():
+    ours = functools.partial(sl.softmax, inplace=True, softcap=5)
+    ref.assert_same(ours, lambda x: (5 * torch.tanh(x / 5)).softmax(-1), X)
 
 
 def test_topk():
     ref.assert_same(lambda x: sl.topk(x, 4).values, lambda x: x.log_softmax(1).topk(4).values, X)
     assert torch.equal(sl.topk(X.T, 4, dim=0).indices, X.T.topk(4, dim=0).indices)
+
+
+@pytest.mark.parametrize("bad", [math.nan, math.inf])
+def test_topk_hides_no_overflow_from_a_loss_scaler(bad):
+    x = X.clone()
+    x[2, 5] = bad
+    gradient = ref.with_gradient(lambda x: sl.topk(x, 4).values, x)[1]
+    expected = ref.with_gradient(lambda x: x.log_softmax(1).topk(4).values, X.double())[1]
+    assert gradient[2].isnan().all()
+    others = torch.arange(ROWS) != 2
+    ref.assert_close(gradient[others], expected[others])
+
+
+@pytest.mark.parametrize("temperature", [1, 0.7])
+def test_topk_has_the_bits_of_log_softmax(temperature):
+    top = sl.topk(X, 20, temperature=temperature)
+    assert torch.equal(
+        sl.log_softmax(X, temperature=temperature).gather(1, top.indices), top.values
+    )
+
+
+@pytest.mark.parametrize("beta", [0, 0.3, 1])
+def test_js_div(beta):
+    ref.assert_same(
+        lambda x: sl.js_div(x, TEACHER, beta, temperature=2, labels=Y),
+        lambda x: ref.js(x / 2, TEACHER / 2, beta)[Y >= 0].mean(),
+        X,
+    )
+
+
+def test_a_temperature_for_each_row():
+    t = ref.weights(ROWS, seed=6)
+    wide = t.double()[:, None]
+    for ours, reference in (
+        (lambda x: sl.log_probs(x, Y, temperature=t), lambda x: ref.log_probs(x / wide, Y)),
+        (lambda x: sl.log_softmax(x, temperature=t), lambda x: (x / wide).log_softmax(1)),
+        (lambda x: sl.entropy(x, temperature=t[0]), lambda x: ref.entropy(x / wide[0])),
+    ):
+        ref.assert_same(ours, reference, X)
+
+
+@pytest.mark.parametrize("margin", [(1, 0.5, 0), (1, 0, 0.35), (1.2, 0.3, 0.2)])
+def test_margin(margin):
+    ref.assert_same(
+        lambda x: sl.cross_entropy(x, Y, label_smoothing=0.1, margin=margin, logit_scale=64),
+        lambda x: F.cross_entropy(64 * ref.with_margin(x, Y, margin), Y, label_smoothing=0.1),
+        0.5 * X.tanh(),
+    )
+
+
+def test_module():
+    ours = sl.CrossEntropyLoss(W, label_smoothing=0.1, logit_scale=0.5).double()
+    theirs = torch.nn.CrossEntropyLoss(W, label_smoothing=0.1).double()
+    ref.assert_same(lambda x: ours(x, Y), lambda x: theirs(x / 2, Y), X)
+    ours.load_state_dict(theirs.state_dict())
+    total = F.cross_entropy(X.double() / 2, Y, W.double(), reduction="sum", label_smoothing=0.1)
+    ref.assert_close(ours(X, Y, denominator=4), total / 4)
+
+
+@pytest.mark.parametrize(
+    "function", [sl.vocab_parallel_cross_entropy, sl.fused_vocab_parallel_cross_entropy]
+)
+def test_megatrons_negative_labels_are_ignored(function):
+    target = torch.where(Y < 0, -torch.arange(ROWS), Y)
+    ref.assert_same(
+        lambda x: function(x, target, tp_group=None, batch_invariant_tp_shards=None),
+        lambda x: F.cross_entropy(x, Y, reduction="none"),
+        X,
+    )
+    with pytest.raises(ValueError, match="batch_invariant_tp_shards"):
+        function(X, Y, batch_invariant_tp_shards=8)
+
+
+def test_a_tensor_too_large_for_one_thread():
+    x, target = ref.logits(70, 16001), ref.labels(16001, 70)
+    ref.assert_same(lambda x: sl.cross_entropy(x, target), lambda x: F.cross_entropy(x, target), x)
 
 
 def test_gradcheck():
@@ -162,3 +245,11 @@ def test_nan_reaches_the_loss():
 
 def test_lazily_negated_view():
     ref.assert_close(sl.cross_entropy(torch._neg_view(X), Y), F.cross_entropy(-X.double(), Y))
+
+
+def test_memory_that_is_not_aligned():
+    """As in a safetensors file whose header has an odd length."""
+    x = torch.frombuffer(bytearray(1) + X.numpy().tobytes(), dtype=X.dtype, offset=1).view(X.shape)
+    ref.assert_same(lambda s: sl.kl_div(s, x), lambda s: ref.kl(s, X).mean(), TEACHER)
+    sl.softmax(x, inplace=True)
+    ref.assert_close(x, X.double().softmax(1))

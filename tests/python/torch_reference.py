@@ -61,3 +61,38 @@ def log_probs(x, target):
 def kl(student, teacher):
     log_p, log_q = student.log_softmax(-1), teacher.double().log_softmax(-1)
     return F.kl_div(log_p, log_q, reduction="none", log_target=True).sum(-1)
+
+
+def js(student, teacher, beta):
+    if beta in (0, 1):
+        return kl(teacher.double(), student) if beta else kl(student, teacher)
+    mixture = (beta * teacher.double().softmax(-1) + (1 - beta) * student.softmax(-1)).log()
+    return beta * kl(mixture, teacher) + (1 - beta) * kl(mixture, student)
+
+
+def with_margin(cosines, target, margin):
+    """For angles that stay below pi."""
+    is_label = torch.arange(cosines.shape[-1]) == target[..., None]
+    return torch.where(
+        is_label, torch.cos(margin[0] * cosines.acos() + margin[1]) - margin[2], cosines
+    )
+
+
+def margin_loss(embeddings, weight, target, margin=(1, 0.5, 0), scale=64):
+    cosines = F.normalize(embeddings, dim=-1) @ F.normalize(weight, dim=-1).T
+    return F.cross_entropy(scale * with_margin(cosines, target, margin), target)
+
+
+def assert_same_layer(ours, reference, parts, shards=None):
+    """Compares the output, and each part's gradient. `ours` gets only `shards` of the parts."""
+    shards = shards or [slice(None)] * len(parts)
+    mine = [part[shard].clone().requires_grad_() for part, shard in zip(parts, shards, strict=True)]
+    wide = [part.double().requires_grad_() for part in parts]
+    found, expected = ours(*mine), reference(*wide)
+    assert_close(found.detach(), expected.detach())
+    upstream = weights(*expected.shape, seed=3)
+    gradients = torch.autograd.grad(found, mine, upstream)
+    wanted = torch.autograd.grad(expected, wide, upstream.double())
+    for gradient, whole, shard in zip(gradients, wanted, shards, strict=True):
+        bound = 3e-5 * whole.abs().max().item()
+        torch.testing.assert_close(gradient.double(), whole[shard], rtol=3e-5, atol=bound)

@@ -3,7 +3,7 @@
 `shardloss.torch` has the same operations for PyTorch, with autograd.
 """
 
-from ._call import Results
+from . import _native
 from ._errors import (
     CollectiveError,
     DeadlineError,
@@ -12,9 +12,9 @@ from ._errors import (
     InvalidArgumentError,
     OutOfMemoryError,
 )
-from ._library import library as _c
 from ._multiplex import multiplex, multiplex_backward
 from ._numpy import (
+    Results,
     cross_entropy,
     cross_entropy_backward,
     cross_entropy_grad,
@@ -26,7 +26,7 @@ from ._numpy import (
     topk,
 )
 
-__version__: str = _c.shardloss_version().decode()
+__version__: str = _native.version
 
 __all__ = [
     "CollectiveError",

@@ -25,7 +25,7 @@ class DeviceError(Error):
     status = 3
 
 
-class CollectiveError(Error):
+class CollectiveError(Error, ConnectionError):
     """The transport failed. Later calls on the same ranks fail at once."""
 
     status = 4
@@ -37,13 +37,16 @@ class DeadlineError(CollectiveError, TimeoutError):
     status = 5
 
 
-BY_STATUS = {
-    kind.status: kind
-    for kind in (
-        InvalidArgumentError,
-        OutOfMemoryError,
-        DeviceError,
-        CollectiveError,
-        DeadlineError,
-    )
-}
+def of_status(status: int) -> type[Error]:
+    kinds = InvalidArgumentError, OutOfMemoryError, DeviceError, CollectiveError, DeadlineError
+    return next(kind for kind in kinds if kind.status == status)
+
+
+def as_error(error: Exception) -> Error:
+    """What Python or PyTorch raised while a call was prepared, as one of these."""
+    if isinstance(error, Error):
+        return error
+    memory = isinstance(error, MemoryError) or "can't allocate memory" in str(error)
+    ours = (OutOfMemoryError if memory else InvalidArgumentError)(str(error))
+    ours.__cause__ = error
+    return ours

@@ -9,7 +9,7 @@ import torch.distributed as dist
 @pytest.fixture(scope="session")
 def world():
     if "TORCHELASTIC_RUN_ID" in os.environ:
-        dist.init_process_group("gloo")
+        dist.init_process_group(os.environ.get("BACKEND", "gloo"))
         yield dist.group.WORLD
         dist.destroy_process_group()
     else:

@@ -1,70 +1,136 @@
-"""The autograd functions. Each forward takes a call that its caller has opened."""
+"""What the autograd functions share: saving, restoring, and the rules for working in place."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+import sys
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.autograd.function import Function
-from torch.autograd.graph import increment_version
 
-from .._call import TENSOR_OPTIONS, Results
-from ._call import TorchCall, result_type
+from ._operations import group_argument, is_direct
 
-Options = Mapping[str, Any]
+DIFFERENTIABLE = ("reduced_loss", "row_loss", "log_probs", "entropy", "lse", "top_log_probs")
 
-DIFFERENTIABLE = ("loss", "row_loss", "log_probs", "entropy", "lse")
-
-_graph_is_retained = torch._C._autograd._get_current_graph_task_keep_graph
+graph_is_retained = torch._C._autograd._get_current_graph_task_keep_graph
 
 
-def backward_pass(method: Callable[..., Any]) -> Callable[..., Any]:
-    """Refuses second derivatives, and keeps torch.compile from tracing into ctypes."""
+class Request:
+    """An operation's arguments that autograd does not look into."""
 
-    @functools.wraps(method)
-    def backward(ctx: Any, *upstream: Tensor | None) -> Any:
-        if torch.is_grad_enabled():
-            raise RuntimeError("shardloss has no second derivatives, so no create_graph=True")
-        return method(ctx, *upstream)
+    __slots__ = ("direct", "group", "options", "owner", "want")
 
-    untraced: Callable[..., Any] = torch.compiler.disable(backward)
-    return untraced
+    def __init__(
+        self,
+        direct: bool,
+        want: str,
+        group: Any,
+        options: dict[str, Any],
+        owner: Tensor | None = None,
+    ) -> None:
+        self.direct = direct  # whether to call the kernel without the dispatcher
+        self.want, self.group, self.options = want, group, options
+        self.owner = owner  # the caller's tensor, if the call may overwrite it
 
 
 def needs_gradient(tensor: Tensor) -> bool:
     return tensor.requires_grad and torch.is_grad_enabled()
 
 
-def check_constants(options: Options) -> None:
-    """Refuses inputs whose gradient would silently be missing."""
-    for name, value in options.items():
-        if isinstance(value, Tensor) and needs_gradient(value):
-            raise ValueError(f"{name} requires a gradient, and shardloss gives it none: detach it")
+def is_followed(*tensors: Tensor | None) -> bool:
+    """Whether autograd must see the call. Under forward-mode AD, it then refuses a tangent."""
+    return forward_ad._current_level >= 0 or any(
+        t is not None and needs_gradient(t) for t in tensors
+    )
 
 
-def check_overwritable(tensor: Tensor) -> None:
-    """PyTorch's rules for an in-place operation, which autograd applies only after the fact."""
-    base, autograd = tensor._base, torch._C._autograd
-    if tensor.is_leaf or (base is not None and base.is_leaf):
-        raise ValueError("inplace=True cannot overwrite a leaf that requires a gradient")
-    if base is not None and autograd._get_creation_meta(tensor) != autograd.CreationMeta.DEFAULT:
-        raise ValueError(
-            "inplace=True cannot overwrite a view that autograd protects, such as one from "
-            "chunk() or from a custom Function"
-        )
+def check_constant(name: str, tensor: Tensor) -> None:
+    """Refuses an input whose derivative would silently be missing."""
+    if needs_gradient(tensor):
+        raise ValueError(f"{name} requires a gradient, and shardloss gives it none: detach it")
+    if forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None:
+        raise NotImplementedError(f"{name} has a tangent, and shardloss has no forward-mode AD")
 
 
-def save(ctx: Any, call: TorchCall, options: Options, *tensors: Tensor | None) -> None:
+def save(ctx: Any, request: Request, *tensors: Tensor | None) -> None:
     """Saves the options' tensors with the others, so that autograd sees changes to them."""
-    ctx.context, ctx.options = call.context, dict(options)
-    ctx.names = [name for name in options if name in TENSOR_OPTIONS]
-    ctx.save_for_backward(*[ctx.options.pop(name) for name in ctx.names], *tensors)
+    options = dict(request.options)
+    ctx.names = [name for name, value in options.items() if isinstance(value, Tensor)]
+    everything = [*[options.pop(name) for name in ctx.names], *tensors]
+    # A tensor from inference_mode has no version, so only a copy is safe from changes.
+    ctx.save_for_backward(
+        *[t.clone() if t is not None and t.is_inference() else t for t in everything]
+    )
+    ctx.options, ctx.group = options, request.group
 
 
-def restore(ctx: Any) -> tuple[Options, Sequence[Tensor]]:
+def backward_pass(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Refuses second derivatives. Keeps Dynamo out, if a compiled function calls backward."""
+    untraced = torch._disable_dynamo(method)  # its first call would import Dynamo
+
+    @functools.wraps(method)
+    def backward(ctx: Any, *upstream: Tensor | None) -> Any:
+        if torch.is_grad_enabled():
+            raise RuntimeError("shardloss has no second derivatives, so no create_graph=True")
+        return (untraced if "torch._dynamo" in sys.modules else method)(ctx, *upstream)
+
+    return backward
+
+
+def restore(ctx: Any, upstream: Sequence[Tensor | None]) -> tuple[Request, Sequence[Any]]:
     tensors = ctx.saved_tensors
-    return ctx.options | dict(zip(ctx.names, tensors, strict=False)), tensors[len(ctx.names) :]
+    direct = is_direct(*tensors, *upstream)
+    options = ctx.options | dict(zip(ctx.names, tensors, strict=False))
+    return Request(direct, "", group_argument(direct, ctx.group), options), tensors[
+        len(ctx.names) :
+    ]
+
+
+def finish_forward(ctx: Any, names: Sequence[str], outputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    """Returns the first outputs, one for each name."""
+    ctx.outputs = names
+    ctx.set_materialize_grads(False)
+    constants = [t for name, t in zip(names, outputs, strict=False) if name not in DIFFERENTIABLE]
+    ctx.mark_non_differentiable(*constants)
+    return tuple(outputs[: len(names)])
+
+
+def given_gradients(ctx: Any, upstream: Sequence[Tensor | None]) -> tuple[str, list[Tensor]]:
+    """The names of the results that have a gradient, and those gradients."""
+    pairs = zip(ctx.outputs, upstream, strict=True)
+    given = {name: g for name, g in pairs if g is not None and name in DIFFERENTIABLE}
+    return ",".join(given), list(given.values())
+
+
+def saved_tensors_are_hooked() -> bool:
+    """As under a checkpoint or an offload, where autograd no longer notices changes to them."""
+    autograd: Any = torch._C._autograd
+    if not autograd._saved_tensors_hooks_is_enabled():
+        return False
+    try:
+        autograd._saved_tensors_hooks_disable("")
+    except RuntimeError:
+        return True
+    finally:
+        autograd._saved_tensors_hooks_enable()
+    return False
+
+
+def check_not_leaf(tensor: Tensor) -> None:
+    """PyTorch's rule for an in-place operation, which autograd applies only after the fact."""
+    for owner in tensor, tensor._base:
+        if owner is not None and owner.is_leaf and owner.requires_grad:
+            raise ValueError("inplace=True cannot overwrite a leaf that requires a gradient")
+
+
+def is_protected_view(tensor: Tensor) -> bool:
+    """A view from chunk() or from a custom Function, whose history autograd cannot rewrite."""
+    autograd = torch._C._autograd
+    return (
+        tensor._is_view() and autograd._get_creation_meta(tensor) != autograd.CreationMeta.DEFAULT
+    )
 
 
 class _Overwritten(Function):
@@ -83,144 +149,6 @@ class _Overwritten(Function):
         raise RuntimeError("logits were used after a shardloss call with inplace=True took them")
 
 
-def _give_up(owner: Tensor) -> None:
+def give_up(owner: Tensor) -> None:
     with torch.enable_grad():
         _Overwritten.apply(owner)
-
-
-class Request:
-    """A scan's arguments and results, which autograd does not look into."""
-
-    results: Results[Tensor]
-
-    def __init__(
-        self, call: TorchCall, options: Options, want: Sequence[str], owner: Tensor | None
-    ) -> None:
-        self.call, self.options, self.want = call, options, want
-        self.owner = owner  # the caller's tensor, if the gradient may overwrite it
-        self.outputs = [name for name in want if name in DIFFERENTIABLE]
-
-    def run(
-        self, logits: Tensor, *extra: str, gradient: Tensor | None = None
-    ) -> tuple[Tensor, ...]:
-        results = self.call.scan(logits, self.options, (*self.want, *extra), gradient)
-        self.results = results
-        return tuple(
-            torch.scalar_tensor(results.loss, dtype=result_type(logits), device=logits.device)
-            if name == "loss"
-            else getattr(results, name)
-            for name in self.outputs
-        )
-
-
-class Scan(Function):
-    """Any results of one scan. Backward sums their gradients in one emit."""
-
-    @staticmethod
-    def forward(ctx: Any, logits: Tensor, request: Request) -> tuple[Tensor, ...]:
-        outputs = request.run(logits, "saved")
-        ctx.records, ctx.outputs = request.results.saved, request.outputs
-        ctx.inplace = request.owner is not None
-        if request.owner is not None:
-            _give_up(request.owner)
-            logits = logits.detach()
-        ctx.set_materialize_grads(False)
-        save(ctx, request.call, request.options, logits)
-        return outputs
-
-    @staticmethod
-    @backward_pass
-    def backward(ctx: Any, *upstream: Tensor | None) -> tuple[Tensor, None]:
-        with TorchCall(ctx.context) as call:
-            options, (logits,) = restore(ctx)
-            inplace = ctx.inplace and not _graph_is_retained()
-            gradient = logits if inplace else torch.empty_like(logits)
-            given = {n: g for n, g in zip(ctx.outputs, upstream, strict=True) if g is not None}
-            call.backward(logits, options, ctx.records, given, gradient)
-        if inplace:
-            increment_version(logits)
-        return gradient, None
-
-
-class LossAndGradient(Function):
-    """A reduced loss whose gradient overwrites the logits while they are still in cache."""
-
-    @staticmethod
-    def forward(ctx: Any, logits: Tensor, request: Request) -> tuple[Tensor, ...]:
-        assert request.owner is not None
-        outputs = request.run(logits, gradient=logits)
-        _give_up(request.owner)
-        ctx.save_for_backward(logits.detach())
-        return outputs
-
-    @staticmethod
-    @backward_pass
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
-        (gradient,), factor = ctx.saved_tensors, upstream.item()
-        if _graph_is_retained():
-            return gradient * factor, None
-        return gradient if factor == 1 else gradient.mul_(factor), None
-
-
-def scan(logits: Tensor, request: Request) -> tuple[Tensor, ...]:
-    """The request's differentiable outputs, by the cheapest route."""
-    check_constants(request.options)
-    if not needs_gradient(logits):
-        return request.run(logits)
-    function: type[Function] = Scan
-    if request.owner is not None:
-        check_overwritable(request.owner)
-        # Only backward knows the upstream gradient, which a 16-bit one needs before it is rounded.
-        if request.outputs == ["loss"] and logits.itemsize > 2:
-            function = LossAndGradient
-    outputs: tuple[Tensor, ...] = function.apply(logits, request)
-    return outputs
-
-
-class Softmax(Function):
-    @staticmethod
-    def forward(
-        ctx: Any, logits: Tensor, call: TorchCall, options: Options, log: bool, inplace: bool
-    ) -> Tensor:
-        output = logits if inplace else torch.empty_like(logits)
-        call.softmax(log, logits, options, output)
-        if inplace:
-            ctx.mark_dirty(logits)
-        ctx.log = log
-        # Backward is cheaper from the output, but a 16-bit one has been rounded too much.
-        if inplace or (logits.itemsize > 2 and not options.get("softcap")):
-            save(ctx, call, {**options, "content": "log_softmax" if log else "softmax"}, output)
-        else:
-            save(ctx, call, options, logits)
-        return output
-
-    @staticmethod
-    @backward_pass
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        with TorchCall(ctx.context) as call:
-            options, (saved,) = restore(ctx)
-            gradient = torch.empty_like(saved)
-            call.softmax_backward(ctx.log, saved, options, upstream, gradient)
-        return gradient, None, None, None, None
-
-
-class TopK(Function):
-    @staticmethod
-    def forward(
-        ctx: Any, logits: Tensor, call: TorchCall, options: Options, k: int
-    ) -> tuple[Tensor, Tensor]:
-        values, classes = call.topk(logits, k, options)
-        ctx.mark_non_differentiable(classes)
-        save(ctx, call, {**options, "labels": classes}, logits)
-        return values, classes
-
-    @staticmethod
-    @backward_pass
-    def backward(ctx: Any, upstream: Tensor, _classes: Tensor) -> tuple[Tensor | None, ...]:
-        # A weighted sum of log-probabilities is minus the loss of those labels and weights.
-        with TorchCall(ctx.context) as call:
-            options, (logits,) = restore(ctx)
-            options = {**options, "label_weights": upstream, "reduction": "sum", "ignore_index": -1}
-            gradient = torch.empty_like(logits)
-            call.backward(logits, options, None, {"loss": -1}, gradient)
-        return gradient, None, None, None

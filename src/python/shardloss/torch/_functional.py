@@ -7,42 +7,29 @@ same on every rank, and so must their gradients be: each rank calls backward on 
 from __future__ import annotations
 
 import sys
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from .._call import LogitOptions, LossOptions, Results
-from . import _autograd
-from ._call import TorchCall, check_tensor
-from ._sharding import Sharding, sharding_of
+from .._options import (
+    LABEL_OPTIONS,
+    LOGIT_OPTIONS,
+    LOSS_OPTIONS,
+    LabelOptions,
+    LogitOptions,
+    LossOptions,
+)
+from . import _calls, _links
+from ._groups import carries_host_tensors, plain_group
+from ._logit_autograd import TOP
+from ._problem import Problem, Results, Statistics, statistics_of
 
 if TYPE_CHECKING:
-    from mpi4py.MPI import Comm
-    from torch.distributed import ProcessGroup
     from typing_extensions import Unpack
 
-    Group = ProcessGroup | Comm | None
-
-
-@dataclass
-class Statistics:
-    """What `statistics` returns. A tensor is None unless it was asked for."""
-
-    z_loss: float
-    sum: float
-    denominator: float
-    count: int
-    correct: int | None
-    loss: Tensor | None = None
-    row_loss: Tensor | None = None
-    log_probs: Tensor | None = None
-    entropy: Tensor | None = None
-    lse: Tensor | None = None
-    row_z_loss: Tensor | None = None
-    argmax: Tensor | None = None
+    from ._groups import Group
 
 
 class TopK(NamedTuple):
@@ -50,47 +37,18 @@ class TopK(NamedTuple):
     indices: Tensor
 
 
-def _scan(
-    call: TorchCall,
-    sharding: Sharding,
-    input: Tensor,
-    options: dict[str, Any],
-    want: Sequence[str],
-    inplace: bool,
-) -> tuple[list[Tensor], Results[Tensor]]:
-    """The differentiable results in the order of `want`, and all the results."""
-    check_tensor("input", input)
-    local = sharding.local_options(options, "loss" in want)
-    request = _autograd.Request(call, local, want, input if inplace else None)
-    outputs = zip(request.outputs, _autograd.scan(sharding.local(input), request), strict=True)
-    return [sharding.result(output, name == "loss") for name, output in outputs], request.results
+def loss_in(results: Results) -> Tensor:
+    return results["row_loss"] if "row_loss" in results else results["reduced_loss"]
 
 
-def reduce_by(reduction: str, options: dict[str, Any]) -> tuple[str]:
-    """Enters the reduction in the options, and returns the result that is the loss."""
-    if reduction == "none":
-        return ("row_loss",)
-    if reduction not in ("mean", "sum"):
-        raise ValueError(f"reduction is {reduction!r}, not 'none', 'mean' or 'sum'")
-    options["reduction"] = reduction
-    return ("loss",)
+def reduction_of(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
+    """PyTorch's older arguments. Beside a reduction of another kind, they make a bad one."""
+    if size_average is None and reduce is None:
+        return reduction
+    older = torch.nn._reduction.legacy_get_string(size_average, reduce)
+    return older if reduction in ("mean", older) else f"both {reduction} and {older}"
 
 
-def _target(input: Tensor, target: Tensor, options: Collection[str]) -> dict[str, Any]:
-    check_tensor("input", input)
-    check_tensor("target", target)
-    if target.is_floating_point():
-        return {"soft_targets": target}
-    # Without this, one-hot integers would pass for V labels a row.
-    if target.ndim >= input.ndim and target.shape[-1:] != (1,) and "label_weights" not in options:
-        raise ValueError(
-            f"target of shape {tuple(target.shape)} is not a label for each row: "
-            "probabilities must be floats, and several labels a row need label_weights"
-        )
-    return {"labels": target}
-
-
-@torch.compiler.disable
 def cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -113,30 +71,26 @@ def cross_entropy(
     """
     if dim is None:
         dim = 0 if getattr(input, "ndim", None) == 1 else 1
-    sharding = sharding_of(input, dim, group)
-    with sharding.call() as call:
-        if size_average is not None or reduce is not None:
-            reduction = torch.nn._reduction.legacy_get_string(size_average, reduce)
-        problem = _target(input, target, options)
-        problem.update(options, axis=dim, ignore_index=ignore_index)
-        if weight is not None:
-            problem["class_weights"] = weight
-        if label_smoothing:
-            problem["label_smoothing"] = label_smoothing
-        return _scan(call, sharding, input, problem, reduce_by(reduction, problem), inplace)[0][0]
+    problem: Problem = {"target": target, "axis": dim, "ignore_index": ignore_index}
+    problem["reduction"] = reduction_of(size_average, reduce, reduction)
+    if weight is not None or label_smoothing != 0:
+        problem.update(class_weights=weight, label_smoothing=label_smoothing)
+    return loss_in(_calls.scan(input, problem, options, LOSS_OPTIONS, None, group, inplace))
 
 
 def _megatron_group() -> Any:
-    state = sys.modules.get("megatron.core.parallel_state")
-    return state and state.get_tensor_model_parallel_group(check_initialized=False)
+    if "megatron.core.parallel_state" not in sys.modules:
+        return None
+    state = sys.modules["megatron.core.parallel_state"]
+    return state.get_tensor_model_parallel_group(check_initialized=False)
 
 
-@torch.compiler.disable
 def vocab_parallel_cross_entropy(
     vocab_parallel_logits: Tensor,
     target: Tensor,
     label_smoothing: float = 0.0,
     tp_group: Group = None,
+    batch_invariant_tp_shards: None = None,
     *,
     inplace: bool = False,
     **options: Unpack[LossOptions],
@@ -144,19 +98,40 @@ def vocab_parallel_cross_entropy(
     """Megatron's function: the classes are last, and each row's loss is returned.
 
     Without `tp_group`, it uses Megatron's tensor-parallel group if there is one. Smoothing goes
-    to the classes other than the label, across the whole vocabulary.
+    to the classes other than the label, across the whole vocabulary. A negative label marks an
+    ignored row.
     """
-    sharding = sharding_of(vocab_parallel_logits, -1, tp_group)
-    if sharding.group is None and type(sharding) is Sharding:
-        sharding = Sharding(_megatron_group())
-    with sharding.call() as call:
-        problem = {**_target(vocab_parallel_logits, target, options), **options}
-        if label_smoothing:
-            problem.update(label_smoothing=label_smoothing, smoothing_spares_label=True)
-        return _scan(call, sharding, vocab_parallel_logits, problem, ("row_loss",), inplace)[0][0]
+    logits = vocab_parallel_logits
+    if tp_group is None and not _calls.is_dtensor(logits):
+        tp_group = _megatron_group()
+    problem: Problem = {"target": target, "axis": -1, "reduction": "none"}
+    problem.update(ignores_negatives=True, batch_invariant_tp_shards=batch_invariant_tp_shards)
+    if label_smoothing != 0:
+        problem.update(label_smoothing=label_smoothing, smoothing_spares_label=True)
+    return loss_in(_calls.scan(logits, problem, options, LOSS_OPTIONS, None, tp_group, inplace))
 
 
-@torch.compiler.disable
+def fused_vocab_parallel_cross_entropy(
+    vocab_parallel_logits: Tensor,
+    target: Tensor,
+    tp_group: Group = None,
+    batch_invariant_tp_shards: None = None,
+    *,
+    inplace: bool = False,
+    **options: Unpack[LossOptions],
+) -> Tensor:
+    """`vocab_parallel_cross_entropy` under Megatron's other signature, which has no smoothing."""
+    return vocab_parallel_cross_entropy(
+        vocab_parallel_logits,
+        target,
+        0.0,
+        tp_group,
+        batch_invariant_tp_shards,
+        inplace=inplace,
+        **options,
+    )
+
+
 def log_probs(
     input: Tensor,
     target: Tensor,
@@ -165,16 +140,14 @@ def log_probs(
     group: Group = None,
     dim: int = -1,
     inplace: bool = False,
-    **options: Unpack[LogitOptions],
+    **options: Unpack[LabelOptions],
 ) -> Tensor:
     """The log-probability of each row's label; 0 for an ignored row."""
-    sharding = sharding_of(input, dim, group)
-    with sharding.call() as call:
-        problem = {"labels": target, "ignore_index": ignore_index, "axis": dim, **options}
-        return _scan(call, sharding, input, problem, ("log_probs",), inplace)[0][0]
+    problem = {"labels": target, "ignore_index": ignore_index, "axis": dim}
+    results = _calls.scan(input, problem, options, LABEL_OPTIONS, "log_probs", group, inplace)
+    return results["log_probs"]
 
 
-@torch.compiler.disable
 def entropy(
     input: Tensor,
     dim: int = -1,
@@ -184,12 +157,10 @@ def entropy(
     **options: Unpack[LogitOptions],
 ) -> Tensor:
     """The entropy of each row's softmax, in nats."""
-    sharding = sharding_of(input, dim, group)
-    with sharding.call() as call:
-        return _scan(call, sharding, input, {"axis": dim, **options}, ("entropy",), inplace)[0][0]
+    problem = {"axis": dim}
+    return _calls.scan(input, problem, options, LOGIT_OPTIONS, "entropy", group, inplace)["entropy"]
 
 
-@torch.compiler.disable
 def kl_div(
     input: Tensor,
     teacher: Tensor,
@@ -208,16 +179,34 @@ def kl_div(
     The mean is over rows. `labels` only mark the rows to ignore. `temperature` divides both
     sets of logits, and the result is not multiplied by its square.
     """
-    sharding = sharding_of(input, dim, group)
-    with sharding.call() as call:
-        check_tensor("teacher", teacher)
-        problem: dict[str, Any] = {"teacher": teacher, "labels": labels, **options}
-        problem.update(axis=dim, ignore_index=ignore_index)
-        problem["divergence"] = "reverse" if reverse else "forward"
-        return _scan(call, sharding, input, problem, reduce_by(reduction, problem), inplace)[0][0]
+    problem: Problem = {"teacher": teacher, "labels": labels, "ignore_index": ignore_index}
+    problem.update(axis=dim, reduction=reduction, divergence="reverse" if reverse else "forward")
+    return loss_in(_calls.scan(input, problem, options, LOSS_OPTIONS, None, group, inplace))
 
 
-@torch.compiler.disable
+def js_div(
+    input: Tensor,
+    teacher: Tensor,
+    beta: float = 0.5,
+    *,
+    reduction: str = "mean",
+    labels: Tensor | None = None,
+    ignore_index: int = -100,
+    group: Group = None,
+    dim: int = -1,
+    inplace: bool = False,
+    **options: Unpack[LossOptions],
+) -> Tensor:
+    """beta KL(teacher || M) + (1 - beta) KL(student || M), from the logits of both.
+
+    M is beta teacher + (1 - beta) student. As in TRL, a beta of 0 stands for KL(teacher ||
+    student), and 1 for the reverse. The other arguments are those of `kl_div`.
+    """
+    problem: Problem = {"teacher": teacher, "labels": labels, "ignore_index": ignore_index}
+    problem.update(axis=dim, reduction=reduction, divergence="jensen_shannon", beta=beta)
+    return loss_in(_calls.scan(input, problem, options, LOSS_OPTIONS, None, group, inplace))
+
+
 def statistics(
     input: Tensor,
     target: Tensor | None = None,
@@ -237,46 +226,14 @@ def statistics(
     `want` names any of loss, row_loss, log_probs, entropy and lse, which have gradients, and
     row_z_loss, argmax and correct.
     """
-    sharding = sharding_of(input, dim, group)
-    with sharding.call() as call:
-        problem = {} if target is None else _target(input, target, options)
-        problem.update(options, axis=dim, ignore_index=ignore_index, class_weights=weight)
-        problem.update(reduction=reduction, label_smoothing=label_smoothing)
-        want = list(dict.fromkeys(want))
-        outputs, r = _scan(call, sharding, input, problem, want, inplace)
-    names = [name for name in want if name in _autograd.DIFFERENTIABLE]
-    tensors = dict(zip(names, outputs, strict=True))
-    for name in {"row_z_loss", "argmax"}.intersection(want):
-        tensors[name] = sharding.result(getattr(r, name))
-    return Statistics(r.z_loss, r.sum, r.denominator, r.count, r.correct, **tensors)
+    problem: Problem = {} if target is None else {"target": target}
+    problem.update(axis=dim, ignore_index=ignore_index, class_weights=weight)
+    problem.update(reduction=reduction, label_smoothing=label_smoothing)
+    want = list(want)
+    results = _calls.scan(input, problem, options, LOSS_OPTIONS, want, group, inplace)
+    return statistics_of(results, want)
 
 
-def _softmax(
-    log: bool,
-    input: Tensor,
-    dim: int,
-    dtype: torch.dtype | None,
-    group: Group,
-    inplace: bool,
-    options: LogitOptions,
-) -> Tensor:
-    sharding = sharding_of(input, dim, group)
-    with sharding.call() as call:
-        check_tensor("input", input)
-        _autograd.check_constants(options)
-        logits = sharding.local(input if dtype is None else input.to(dtype))
-        if inplace and _autograd.needs_gradient(logits):
-            if type(sharding) is not Sharding:
-                raise ValueError("autograd cannot follow a DTensor's softmax in place")
-            _autograd.check_overwritable(logits)
-            if options.get("softcap"):
-                raise ValueError("with a softcap, backward needs the logits: leave out inplace")
-        row = logits if logits.ndim else logits[None]
-        output: Tensor = _autograd.Softmax.apply(row, call, {"axis": dim, **options}, log, inplace)
-    return sharding.like_logits(output if logits.ndim else output[0])
-
-
-@torch.compiler.disable
 def softmax(
     input: Tensor,
     dim: int = -1,
@@ -287,10 +244,9 @@ def softmax(
     **options: Unpack[LogitOptions],
 ) -> Tensor:
     """This rank's shard of the softmax over all ranks' classes."""
-    return _softmax(False, input, dim, dtype, group, inplace, options)
+    return _calls.softmax("softmax", input, dim, dtype, group, inplace, options)
 
 
-@torch.compiler.disable
 def log_softmax(
     input: Tensor,
     dim: int = -1,
@@ -301,22 +257,32 @@ def log_softmax(
     **options: Unpack[LogitOptions],
 ) -> Tensor:
     """This rank's shard of the log-softmax over all ranks' classes."""
-    return _softmax(True, input, dim, dtype, group, inplace, options)
+    return _calls.softmax("log_softmax", input, dim, dtype, group, inplace, options)
 
 
-@torch.compiler.disable
 def topk(
     input: Tensor, k: int, dim: int = -1, *, group: Group = None, **options: Unpack[LogitOptions]
 ) -> TopK:
     """The log-probabilities and classes of each row's k likeliest, best first, along `dim`."""
-    sharding = sharding_of(input, dim, group)
-    with sharding.call() as call:
-        check_tensor("input", input)
-        _autograd.check_constants(options)
-        outputs = _autograd.TopK.apply(sharding.local(input), call, {"axis": dim, **options}, k)
-    return TopK(*(sharding.result(output).movedim(-1, dim) for output in outputs))
+    results = _calls.scan(input, {"axis": dim, "k": k}, options, LOGIT_OPTIONS, TOP, group, False)
+    return TopK(results["top_log_probs"].movedim(-1, dim), results["top_classes"].movedim(-1, dim))
 
 
-def info(group: Group = None) -> dict[str, Any]:
-    """This rank's device and threads, and the times of its latest call, as in shardloss_info."""
-    return Sharding(group).call().context.info()
+def check() -> None:
+    """Raises the first unreported fault of a call on CUDA tensors, such as a bad label.
+
+    It waits until the latest call has been judged, and sends nothing.
+    """
+    _links.check_all()
+
+
+def info(group: Group = None, device: torch.device | str | None = None) -> dict[str, Any]:
+    """What serves this rank's tensors on `device`, as in shardloss_info.
+
+    The default is the CPU, or the current CUDA device for a group that takes no CPU tensors.
+    """
+    group = plain_group(group)
+    device = torch.device(device or ("cpu" if carries_host_tensors(group) else "cuda"))
+    if device.type == "cuda" and device.index is None:
+        device = torch.device("cuda", torch.cuda.current_device())
+    return _links.link_on(group, device).context.info()

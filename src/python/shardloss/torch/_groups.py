@@ -1,60 +1,104 @@
-"""The context of a torch.distributed group, whose own collectives carry the records."""
+"""Groups of ranks: what a caller may pass, its name in a traced graph, and its host messages."""
 
-import ctypes
+from __future__ import annotations
+
 import datetime
-import os
+import sys
 import time
 import weakref
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 import torch.distributed as dist
+from numpy.typing import NDArray
+from torch.distributed.device_mesh import DeviceMesh
 
-from .._context import Context, context_of
+from .._errors import InvalidArgumentError
+from .._transport import Bytes, Pending, Transport, chosen_timeout
 
-_contexts: "weakref.WeakKeyDictionary[dist.ProcessGroup, Context]" = weakref.WeakKeyDictionary()
+if TYPE_CHECKING:
+    from mpi4py.MPI import Comm
 
+    Group = dist.ProcessGroup | DeviceMesh | Comm | None
 
-def _view(address: int, size: int, dtype: torch.dtype) -> torch.Tensor:
-    return torch.frombuffer((ctypes.c_char * size).from_address(address), dtype=dtype)
-
-
-class GroupTransport:
-    """Works on tensors of its own, which the group may still write to after a timeout."""
-
-    def __init__(self, group: dist.ProcessGroup) -> None:
-        self.rank, self.ranks = group.rank(), group.size()
-        self._group = weakref.proxy(group)
-
-    def _wait(self, work: dist.Work) -> None:
-        # The library has checked the variable. Without it, the group's own timeout holds.
-        seconds = float(os.environ.get("SHARDLOSS_TIMEOUT") or 0)
-        started = time.monotonic()
-        try:
-            work.wait(datetime.timedelta(seconds=seconds))
-        except RuntimeError as error:
-            if 0 < seconds <= time.monotonic() - started:
-                raise TimeoutError(f"no answer in {seconds:g} s") from error
-            raise
-
-    def allgather(self, mine: int, everyone: int, size: int) -> None:
-        part = _view(mine, size, torch.uint8).clone()
-        whole = part.new_empty(size * self.ranks)
-        self._wait(self._group._allgather_base(whole, part))
-        ctypes.memmove(everyone, whole.data_ptr(), whole.nbytes)
-
-    def sum(self, values: int, count: int) -> None:
-        total = _view(values, 4 * count, torch.float32).clone()
-        self._wait(self._group.allreduce([total]))
-        ctypes.memmove(values, total.data_ptr(), total.nbytes)
+_MPI = "mpi4py:"
 
 
-def context_of_group(group: Any) -> Context:
-    """`group` is a torch.distributed group, an mpi4py communicator, or None."""
-    threads = torch.get_num_threads()
-    if not isinstance(group, dist.ProcessGroup):
-        return context_of(group, threads)
-    context = _contexts.get(group)
-    if context is None:
-        context = _contexts[group] = Context(transport=GroupTransport(group), threads=threads)
-    return context.limit_threads(threads)
+def plain_group(group: Any) -> Any:
+    """A torch.distributed group, an mpi4py communicator or None."""
+    if not isinstance(group, DeviceMesh):
+        return group
+    if group.ndim != 1:
+        raise InvalidArgumentError(f"a mesh that serves as a group has one axis, not {group.ndim}")
+    return group.get_group()
+
+
+def _name_of_communicator(comm: Any, identity: int) -> str:
+    """torch.compile keeps the result as a constant. Asking for `identity` has made it a guard."""
+    if not hasattr(comm, "py2f"):
+        raise InvalidArgumentError(f"{comm!r} is not a communicator or group")
+    return f"{_MPI}{comm.py2f()}"
+
+
+# As torch.compiler.assume_constant_result does, without the second that its import takes.
+_name_of_communicator._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def name_of(group: Any) -> str | None:
+    if group is None:
+        return None
+    if isinstance(group, dist.ProcessGroup):
+        return group.group_name
+    return _name_of_communicator(group, id(group))
+
+
+def named(name: str) -> Any:
+    if name.startswith(_MPI):
+        return sys.modules["mpi4py.MPI"].Comm.f2py(int(name.removeprefix(_MPI)))
+    return dist.distributed_c10d._resolve_process_group(name)  # type: ignore[arg-type]
+
+
+def place_in(group: Any) -> tuple[int, int]:
+    """This rank, and the number of ranks."""
+    group = named(group) if isinstance(group, str) else group
+    if group is None:
+        return 0, 1
+    if isinstance(group, dist.ProcessGroup):
+        return group.rank(), group.size()
+    return group.Get_rank(), group.Get_size()
+
+
+def carries_host_tensors(group: Any) -> bool:
+    return not isinstance(group, dist.ProcessGroup) or torch.device("cpu") in group._device_types
+
+
+class GroupTransport(Transport):
+    """Messages pass through `device`, since a group of NCCL alone takes no CPU tensor."""
+
+    def __init__(self, group: dist.ProcessGroup, device: torch.device) -> None:
+        super().__init__(group.rank(), group.size())
+        self._group, self._device = weakref.proxy(group), device
+
+    def _pending(self, work: dist.Work, result: torch.Tensor) -> Pending:
+        def wait() -> NDArray[Any]:
+            seconds, started = chosen_timeout(), time.monotonic()
+            try:
+                work.wait(datetime.timedelta(seconds=seconds))  # 0: the group's own timeout
+            except RuntimeError as error:
+                if 0 < seconds <= time.monotonic() - started:
+                    raise TimeoutError(f"no answer in {seconds:g} s") from error
+                raise
+            return result.cpu().numpy()
+
+        return wait
+
+    def _start_gather(self, mine: Bytes) -> Pending:
+        # Gloo's allgather is a ring. Its all-to-all moves the same bytes in one hop.
+        copies = torch.from_numpy(np.tile(mine, self.ranks)).to(self._device)
+        whole = torch.empty_like(copies)
+        return self._pending(self._group.alltoall_base(whole, copies, [], []), whole)
+
+    def _start_sum(self, values: NDArray[np.float32]) -> Pending:
+        total = torch.from_numpy(values).to(self._device)
+        return self._pending(self._group.allreduce([total]), total)

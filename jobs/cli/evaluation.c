@@ -152,10 +152,20 @@ static bool compute_top_k(struct evaluation *e) {
                                     result_tensor(e, TOP_LOG_PROBS)));
 }
 
+static bool has_margin(const shardloss_problem *problem) {
+    return problem->margin[0] != 1 || problem->margin[1] != 0 || problem->margin[2] != 0;
+}
+
 static bool save_softmax(struct evaluation *e, enum result result, const struct box *rows) {
     if (!e->wanted[result])
         return true;
-    shardloss_problem problem = without_target(&e->batch->problem);
+    const shardloss_problem *whole = &e->batch->problem;
+    shardloss_problem problem = without_target(whole);
+    if (has_margin(whole)) {
+        problem.labels = whole->labels;
+        problem.ignore_index = whole->ignore_index;
+        memcpy(problem.margin, whole->margin, sizeof problem.margin);
+    }
     return job_agree(e->job, prepare(e, result, result, rows)) &&
            job_check(e->job, e->context,
                      (result == SOFTMAX ? shardloss_softmax : shardloss_log_softmax)(

@@ -106,7 +106,7 @@ static bool check_combination(const struct settings *settings, struct failure *f
         (in[TEACHER] ? NEEDS_NO_TEACHER : NEEDS_TEACHER) |
         unmet_unless(batch->problem.divergence == SHARDLOSS_JENSEN_SHANNON, NEEDS_JENSEN_SHANNON) |
         unmet_unless(batch->problem.reduction == SHARDLOSS_MEAN, NEEDS_MEAN) |
-        unmet_unless(request->top_k > 0, NEEDS_TOP_K) |
+        (request->top_k > 0 ? NEEDS_NO_TOP_K : NEEDS_TOP_K) |
         unmet_unless(has_labels(batch) || saves_top_k, NEEDS_USE_OF_TOP_K);
     return options_check(rules, sizeof rules / sizeof *rules, failure) &&
            option_table_check(&settings->options, unmet, failure);

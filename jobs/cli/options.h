@@ -23,7 +23,8 @@ enum need {
     NEEDS_BIAS = 1 << 14,
     NEEDS_CHANCE = 1 << 15,
     NEEDS_CHECKPOINT = 1 << 16,
-    NEEDS_LOG = 1 << 17
+    NEEDS_LOG = 1 << 17,
+    NEEDS_NO_TOP_K = 1 << 18
 };
 
 static inline unsigned unmet_unless(bool condition, enum need need) {

@@ -120,8 +120,11 @@ static bool prepare_model(struct trainer *t) {
         (!s->save_weights || weights_save(s->save_weights, model, true));
     if (s->resume)
         return ok && checkpoint_load(&t->checkpoint, model);
-    return ok && (!s->initial_weight || model_initialise(model, WEIGHT, s->initial_weight)) &&
-           (!s->initial_bias || model_initialise(model, BIAS, s->initial_bias));
+    if (s->initial_weight)
+        ok = ok && model_initialise(model, WEIGHT, s->initial_weight);
+    else if (s->normalize) /* a row of zeros has no direction */
+        ok = ok && model_randomise(model);
+    return ok && (!s->initial_bias || model_initialise(model, BIAS, s->initial_bias));
 }
 
 static void introduce(struct trainer *t) {

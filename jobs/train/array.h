@@ -24,6 +24,11 @@ bool array_create(struct array *array, struct job *job, shardloss_context *conte
                   const struct shape *shape);
 void array_free(struct array *array);
 
+/* From now on it is only its first rows, which may be as many as it was created with. */
+static inline void array_use_rows(struct array *array, int64_t rows) {
+    array->shape.length[0] = rows;
+}
+
 /* The host works on a few rows at a time, so that a device's array needs no copy of its size. */
 struct piece {
     struct box box;

@@ -8,6 +8,7 @@ shardloss_SOURCES += \
     jobs/train/model.c jobs/train/model.h \
     jobs/train/model_file.c jobs/train/model_file.h \
     jobs/train/origin.c jobs/train/origin.h \
+    jobs/train/sampler.c jobs/train/sampler.h \
     jobs/train/settings.c jobs/train/settings.h \
     jobs/train/signals.c jobs/train/signals.h \
     jobs/train/trainer.c jobs/train/trainer.h

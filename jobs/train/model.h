@@ -6,7 +6,7 @@
 #define JOBS_TRAIN_MODEL_H
 
 #include "train/array.h"
-#include "train/settings.h"
+#include "train/sampler.h"
 
 enum parameter { WEIGHT, BIAS, PARAMETERS };
 enum role { VALUE, FIRST_MOMENT, SECOND_MOMENT, GRADIENT, ROLES };
@@ -23,13 +23,14 @@ struct model {
     int parameters; /* 1 without a bias */
     struct array arrays[PARAMETERS][ROLES];
     const DLTensor *class_weights;
+    struct sampler sampler;
 };
 
 /* A replica's part of a batch. */
 struct rows {
-    int64_t count;
-    float *features;
-    int64_t *labels;
+    int64_t first, count, in_batch;
+    float *features; /* of these rows */
+    int64_t *labels; /* of the whole batch */
 };
 
 /* Of a replica's rows. */
@@ -45,15 +46,17 @@ void model_destroy(struct model *model);
 /* The shape of a parameter over all ranks. */
 struct shape model_shape(const struct model *model, enum parameter parameter);
 
-/* Adds these rows to `sums`, with their accuracy if `accuracy`. */
+/* Gives each class a direction that depends only on the seed, and a length of about 1. */
+bool model_randomise(struct model *model);
+
+/* Adds these rows to `sums`, with their accuracy if `accuracy`. It judges the model as it would be
+ * used: over all classes, and with no margin. */
 bool model_evaluate(struct model *model, const struct rows *rows, bool accuracy, struct sums *sums);
 
-/* The same, and sets the gradient of the whole batch's loss, which is its sum / denominator. */
-bool model_gradient(struct model *model, const struct rows *rows, double denominator,
-                    struct sums *sums);
-
-/* One step of AdamW, counted from 1. */
-bool model_update(struct model *model, int64_t step);
+/* Adds these rows' training loss to `sums`, and takes a step of AdamW, counted from 1, on the whole
+ * batch's, which is its sum / denominator. A loss that is not finite ruins the parameters. */
+bool model_step(struct model *model, const struct rows *rows, int64_t step, double denominator,
+                struct sums *sums);
 
 /* Adds up the replicas' sums. */
 void model_total(const struct model *model, struct sums *sums);

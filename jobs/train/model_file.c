@@ -128,7 +128,8 @@ bool model_write(struct model *model, enum contents contents, const char *path, 
                  bool rehearsal) {
     struct job *job = model->job;
     struct outputs outputs = {.metadata = metadata, .durable = true};
-    int parameters = model->parameters > BIAS ? PARAMETERS : 1, roles = contents;
+    int parameters = model->parameters > BIAS ? PARAMETERS : 1,
+        roles = contents == WITH_MOMENTS ? WITH_MOMENTS : VALUES_ALONE;
     bool ok = true;
     for (int parameter = 0; parameter < parameters; parameter++) {
         struct shape shape = model_shape(model, parameter);

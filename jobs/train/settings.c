@@ -20,7 +20,8 @@ static void add_data(struct option_table *table, struct train_settings *s) {
         {"validation-features", "FILE", "held-out rows", .text = &s->validation_features,
          .needs = NEEDS_FEATURES},
         {"validation-labels", "FILE", "their labels", .text = &s->validation_labels},
-        {"initial-weight", "FILE", "classes x H (default: zeros)", .text = &s->initial_weight},
+        {"initial-weight", "FILE", "classes x H (default: zeros; random with --normalize)",
+         .text = &s->initial_weight},
         {"initial-bias", "FILE", "one for each class (default: zeros)", .text = &s->initial_bias,
          .needs = NEEDS_BIAS},
     };
@@ -38,10 +39,13 @@ static void add_recipe(struct option_table *table, struct train_settings *s) {
          .range = NOT_NEGATIVE},
         {"batch", "N", "rows a step, over all replicas (default 256)", .integer = &s->batch,
          .range = POSITIVE},
-        {"seed", "N", "of the order of the rows (default 0)", .integer = &s->seed,
+        {"seed", "N", "of all that is random (default 0)", .integer = &s->seed,
          .needs = NEEDS_CHANCE},
         {"no-shuffle", NULL, "take the rows in the file's order", .flag = &s->no_shuffle},
         {"no-bias", NULL, "train only the weight", .flag = &s->no_bias},
+        {"normalize", NULL, "the logits are cosines, and there is no bias", .flag = &s->normalize},
+        {"sample-rate", "R", "a step trains its labels' classes, and this share of the rest",
+         .real = &s->sample_rate, .range = ABOVE_ZERO_TO_ONE},
         {"lr", "X", "the peak learning rate (default 0.01)", .real = &s->lr, .range = NOT_NEGATIVE},
         {"warmup", "N", "steps up to the peak (default: steps / 20)", .integer = &s->warmup,
          .range = NOT_NEGATIVE},
@@ -114,6 +118,7 @@ static bool check_continues(const struct train_settings *now, const struct train
                           : now->seed != then->seed             ? "seed"
                           : now->no_shuffle != then->no_shuffle ? "no-shuffle"
                           : now->no_bias != then->no_bias       ? "no-bias"
+                          : now->normalize != then->normalize   ? "normalize"
                                                                 : NULL;
     return !changed ||
            REFUSE(failure, "--%s differs from the checkpoint's; leave it out to resume", changed);
@@ -132,11 +137,13 @@ static bool check(const struct train_settings *s, const struct option_table *tab
         {s->steps >= most || s->batch >= most || s->width >= most,
          "--steps, --batch and --width must be below 2^31"},
     };
+    bool uses_seed = !s->no_shuffle || s->sample_rate < 1 || (s->normalize && !s->initial_weight);
     unsigned unmet =
         (s->features ? NEEDS_BUILT_IN_FEATURES : NEEDS_FEATURES) |
         unmet_unless(!s->features || s->validation_features, NEEDS_HELD_OUT_ROWS) |
-        unmet_unless(!s->no_bias, NEEDS_BIAS) | unmet_unless(!s->no_shuffle, NEEDS_CHANCE) |
-        unmet_unless(s->checkpoint, NEEDS_CHECKPOINT) | unmet_unless(!s->json, NEEDS_LOG);
+        unmet_unless(train_has_bias(s), NEEDS_BIAS) | unmet_unless(s->normalize, NEEDS_COSINES) |
+        unmet_unless(uses_seed, NEEDS_CHANCE) | unmet_unless(s->checkpoint, NEEDS_CHECKPOINT) |
+        unmet_unless(!s->json, NEEDS_LOG);
     return options_check(rules, sizeof rules / sizeof *rules, failure) &&
            option_table_check(table, unmet, failure) &&
            (ranks % s->tensor_parallel == 0 ||
@@ -149,6 +156,7 @@ bool train_settings_parse(struct job *job, int argc, char **argv, json_t *record
     *s = (struct train_settings){.steps = 500,
                                  .batch = 256,
                                  .warmup = -1,
+                                 .sample_rate = 1,
                                  .lr = 0.01,
                                  .weight_decay = 0.01,
                                  .beta1 = 0.9,

@@ -17,7 +17,8 @@ struct train_settings {
     /* The recipe: what shapes the metrics and the checkpoints. A checkpoint records it. */
     int64_t classes; /* 0 until the labels show it */
     int64_t steps, batch, seed, warmup;
-    bool no_shuffle, no_bias;
+    bool no_shuffle, no_bias, normalize;
+    double sample_rate;
     double lr, weight_decay, beta1, beta2, epsilon;
     int decay;
     shardloss_problem loss; /* only its options */
@@ -28,6 +29,10 @@ struct train_settings {
     const char *checkpoint, *save_weights, *metrics;
     bool resume, json;
 };
+
+static inline bool train_has_bias(const struct train_settings *settings) {
+    return !settings->no_bias && !settings->normalize;
+}
 
 /* Collective. `recorded` is a checkpoint's metadata, or NULL. Its recipe replaces the defaults,
  * and options that could not continue it are refused. */

@@ -9,12 +9,13 @@
 /* Of the first `count` indices: every label, and this replica's features. */
 static bool load_rows(struct trainer *t, const struct dataset *data, int64_t count) {
     struct failure *failure = &t->job->failure;
-    int64_t first;
-    shardloss_even_shard(count, t->model.replica, t->model.replicas, &first, &t->rows.count);
-    t->rows.labels = t->labels + first;
-    return job_agree(t->job, dataset_gather(data, t->indices, count, t->labels, NULL, failure) &&
-                                 dataset_gather(data, t->indices + first, t->rows.count,
-                                                t->rows.labels, t->rows.features, failure));
+    struct rows *rows = &t->rows;
+    rows->in_batch = count;
+    shardloss_even_shard(count, t->model.replica, t->model.replicas, &rows->first, &rows->count);
+    return job_agree(t->job,
+                     dataset_gather(data, t->indices, count, rows->labels, NULL, failure) &&
+                         dataset_gather(data, t->indices + rows->first, rows->count,
+                                        rows->labels + rows->first, rows->features, failure));
 }
 
 static bool load_batch(struct trainer *t, int64_t step) {
@@ -31,8 +32,8 @@ static double batch_weight(const struct trainer *t) {
     const double *class_weights = t->class_weights.tensor.data;
     double weight = 0;
     for (int64_t i = 0; i < t->settings.batch; i++)
-        if (t->labels[i] != t->settings.loss.ignore_index)
-            weight += class_weights ? class_weights[t->labels[i]] : 1;
+        if (t->rows.labels[i] != t->settings.loss.ignore_index)
+            weight += class_weights ? class_weights[t->rows.labels[i]] : 1;
     return weight;
 }
 
@@ -66,15 +67,15 @@ static bool take_step(struct trainer *t) {
     double started = seconds_now();
     int64_t step = t->position.step + 1;
     struct sums sums = {0};
-    if (!load_batch(t, step) || !model_gradient(&t->model, &t->rows, batch_weight(t), &sums))
+    if (!load_batch(t, step) || !model_step(&t->model, &t->rows, step, batch_weight(t), &sums))
         return false;
     model_total(&t->model, &sums);
     double loss = mean_of(sums.loss, batch_weight(t));
-    if (!check_finite(t, loss, "at", step) || !model_update(&t->model, step))
+    if (!check_finite(t, loss, "at", step))
         return false;
     t->position.step = step;
     t->position.loss = loss;
-    t->metrics_failed = !job_agree(
+    t->report_failed = !job_agree(
         t->job, log_step(&t->log, step, loss, seconds_now() - started, &t->job->failure));
     return true;
 }
@@ -103,11 +104,11 @@ static bool save_checkpoint(struct trainer *t) {
 /* Collective. */
 static bool must_stop(struct trainer *t) {
     t->stop_signal = signals_caught(t->job);
-    return t->stop_signal || t->metrics_failed;
+    return t->stop_signal || t->report_failed;
 }
 
 /* A signal cuts it short, with no result. */
-static bool validate(struct trainer *t) {
+static bool try_to_validate(struct trainer *t) {
     const struct dataset *data = &t->held_out;
     struct sums sums = {0};
     if (data->rows == 0 || t->validated == t->position.step)
@@ -126,9 +127,12 @@ static bool validate(struct trainer *t) {
     t->validation =
         (struct validation){mean_of(sums.loss, sums.weight), mean_of(sums.top1, sums.count),
                             mean_of(sums.top5, sums.count)};
-    t->metrics_failed =
-        !job_agree(t->job, log_validation(&t->log, t->validated, &t->validation, &t->job->failure));
-    return true;
+    return job_agree(t->job,
+                     log_validation(&t->log, t->validated, &t->validation, &t->job->failure));
+}
+
+static void validate(struct trainer *t) {
+    t->report_failed = !try_to_validate(t) || t->report_failed;
 }
 
 static bool is_due(const struct trainer *t, int64_t every) {
@@ -138,13 +142,16 @@ static bool is_due(const struct trainer *t, int64_t every) {
 static bool run_steps(struct trainer *t) {
     const struct train_settings *s = &t->settings;
     /* The run before may have stopped between a step and the end of its validation. */
-    bool ok = !is_due(t, s->validate_every) ||
-              log_has_validation(&t->log, t->job, t->position.step) || validate(t);
-    while (ok && t->position.step < s->steps && t->log.steps < s->stop_after && !must_stop(t))
-        ok = take_step(t) &&
-             (!s->checkpoint || !is_due(t, s->checkpoint_every) || save_checkpoint(t)) &&
-             (!is_due(t, s->validate_every) || validate(t));
-    return ok;
+    if (is_due(t, s->validate_every) && !log_has_validation(&t->log, t->job, t->position.step))
+        validate(t);
+    while (t->position.step < s->steps && t->log.steps < s->stop_after && !must_stop(t)) {
+        if (!take_step(t) ||
+            (s->checkpoint && is_due(t, s->checkpoint_every) && !save_checkpoint(t)))
+            return false;
+        if (is_due(t, s->validate_every))
+            validate(t);
+    }
+    return true;
 }
 
 static bool save_work(struct trainer *t) {
@@ -167,13 +174,15 @@ bool trainer_run(struct trainer *t) {
     t->validated = -1;
     t->saved = t->settings.resume ? t->position.step : -1;
     t->indices = calloc(batch, sizeof *t->indices);
-    t->labels = calloc(batch, sizeof *t->labels);
+    t->rows.labels = calloc(batch, sizeof *t->rows.labels);
     t->rows.features = calloc(batch / t->model.replicas + 1, t->training.width * sizeof(float));
-    bool ok = job_agree(t->job, (t->indices && t->labels && t->rows.features) ||
-                                    FAIL(&t->job->failure, "out of memory for a batch")) &&
-              run_steps(t) && save_work(t) && validate(t) && !t->metrics_failed;
+    bool ok = (t->indices && t->rows.labels && t->rows.features) ||
+              FAIL(&t->job->failure, "out of memory for a batch");
+    ok = job_agree(t->job, ok) && ok && run_steps(t) && save_work(t);
+    if (ok)
+        validate(t);
     free(t->indices);
-    free(t->labels);
+    free(t->rows.labels);
     free(t->rows.features);
-    return ok;
+    return ok && !t->report_failed;
 }

@@ -17,8 +17,7 @@ struct trainer {
     json_t *origin; /* as in origin.h */
     struct log log;
 
-    /* The whole batch's row numbers and labels, and this replica's part of it. */
-    int64_t *indices, *labels;
+    int64_t *indices; /* of the whole batch's rows */
     struct rows rows;
 
     struct position position;
@@ -26,7 +25,8 @@ struct trainer {
     int64_t validated; /* the step that `validation` is of, or -1 */
     struct validation validation;
     const char *stop_signal; /* its name */
-    bool metrics_failed;     /* the run saves its work before it reports that */
+    /* A validation or the metrics failed. That harms no parameter, so the run saves, then fails. */
+    bool report_failed;
 };
 
 /* Collective. Trains until the last step, --stop-after or a signal. */

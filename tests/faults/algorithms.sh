@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
-# Right results, with the same bits on all ranks, at 32 ranks and under each of Open MPI's
+# Right results, with the same bits on all ranks, at up to 32 ranks and under each of Open MPI's
 # algorithms for MPI_Iallreduce: ring, binomial tree, Rabenseifner's and recursive doubling.
 set -euo pipefail
 export SHARDLOSS_KERNEL_SHAPE=cpu
 launch=("${srcdir:?}/tests/launch" tests/faults/same_bits)
-RANKS=32 "${launch[@]}"
+RANKS="5 32" "${launch[@]}"
 
 log=$(mktemp)
 trap 'rm -f "$log"' EXIT

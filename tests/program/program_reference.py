@@ -49,6 +49,21 @@ def cross_entropy(x, q, *, kept, mass=1, row_weights=1, z_loss=0, scale=1, cap=0
     )
 
 
+def margin_cross_entropy(cosines, labels, margin, scale, smoothing=0, weights=None):
+    """The angle with its margin must stay below pi. The gradient is of the sum."""
+    kept, hot = labels != -100, one_hot(labels, cosines.shape[1])
+    m1, m2, m3 = margin
+    angle = np.arccos((cosines * hot).sum(1, keepdims=True))
+    assert np.all(m1 * angle + m2 < np.pi)
+    x = np.where(hot, np.cos(m1 * angle + m2) - m3, cosines)
+    weights = np.ones(x.shape[1]) if weights is None else weights
+    q = weights * ((1 - smoothing) * hot + smoothing / x.shape[1])
+    result = cross_entropy(x, q, kept=kept, mass=hot @ weights, scale=scale)
+    slope = np.where(hot, m1 * np.sin(m1 * angle + m2) / np.sin(angle), 1)
+    result.grad, result.grad_size = result.grad * slope, result.grad_size * slope
+    return result
+
+
 def plain(logits, labels, axis=-1):
     x = as_rows(logits, axis)
     return cross_entropy(x, one_hot(labels, x.shape[1]), kept=labels.ravel() != -100)

@@ -119,25 +119,62 @@ def test_soft_targets():
     check_loss(report, reference.cross_entropy(reference.as_rows(logits), q, kept=np.ones(ROWS)))
 
 
-@pytest.mark.parametrize("divergence", ["forward", "reverse"])
-def test_teacher(divergence):
+@pytest.mark.parametrize(
+    ("divergence", "beta"),
+    [
+        ("forward", 0),
+        ("reverse", 1),
+        ("js", 0.5),
+        ("js --beta 0.2", 0.2),
+        ("js --beta 0", 0),
+        ("js --beta 1", 1),
+    ],
+)
+def test_teacher(divergence, beta):
     logits, labels = reference.random_batch((ROWS, CLASSES))
     teacher, _ = reference.random_batch((ROWS, CLASSES), seed=1)
     inputs = files(logits=logits, labels=labels, teacher=teacher)
-    options = ["--divergence", divergence, "--temperature", 2]
+    options = ["--divergence", *divergence.split(), "--temperature", 2]
     report = run_json("loss", *inputs, *options, *save("loss", "grad"), ranks=2)
 
     log_p, log_t = (reference.log_softmax(reference.as_rows(x) / 2) for x in (logits, teacher))
     p, t, kept = np.exp(log_p), np.exp(log_t), labels != -100
-    if divergence == "forward":
+    if beta == 0:
         kl, grad = (t * (log_t - log_p)).sum(1), p - t
-    else:
+    elif beta == 1:
         kl = (p * (log_p - log_t)).sum(1)
         grad = p * (log_p - log_t - kl[:, None])
+    else:
+        log_m = np.log(beta * t + (1 - beta) * p)
+        of_student = (p * (log_p - log_m)).sum(1)
+        kl = beta * (t * (log_t - log_m)).sum(1) + (1 - beta) * of_student
+        grad = (1 - beta) * p * (log_p - log_m - of_student[:, None])
     out = load_file("out.safetensors")
     assert_losses(report["loss"], kl[kept].mean())
     assert_losses(out["loss"], kl * kept)
     assert_losses(out["grad"] * kept.sum(), grad * kept[:, None] / 2)
+
+
+@pytest.mark.parametrize(("margin", "ranks"), [((1, 0.5, 0), 1), ((1.1, 0.2, 0.3), 3)])
+def test_margin(margin, ranks):
+    _, labels = reference.random_batch((ROWS, CLASSES))
+    cosines, w = (
+        RNG(1).uniform(-0.7, 0.9, (ROWS, CLASSES)).astype(np.float32),
+        RNG(2).random(CLASSES),
+    )
+    cosines[::2][reference.one_hot(labels[::2], CLASSES) > 0] = 0.95
+    report = run_json(
+        *("loss", *files(logits=cosines, labels=labels, class_weights=w)),
+        *("--margin", ",".join(map(str, margin)), "--logit-scale", 64, "--label-smoothing", 0.1),
+        *save("loss", "grad", "log-softmax", "entropy", "argmax"),
+        ranks=ranks,
+    )
+    x = reference.as_rows(cosines)
+    want = reference.margin_cross_entropy(x, labels, margin, 64, 0.1, w)
+    out = check_loss(report, want)
+    assert_losses(out["log_softmax"], want.log_p)
+    assert_losses(out["entropy"], want.entropy)
+    np.testing.assert_array_equal(out["argmax"], np.where(labels < 0, -1, want.log_p.argmax(1)))
 
 
 def test_softmax_needs_no_target():

@@ -125,6 +125,15 @@ def test_metrics_that_cannot_be_written_save_the_run():
     assert "head.safetensors" in listing()
 
 
+def test_a_validation_that_fails_saves_the_run():
+    with held_in_first_step(*TRAIN, *HELD_OUT, *FOLDER, "--validate-every", 2) as (process, pipe):
+        os.truncate("vx.npy", 0)
+        pipe.read()
+        errors = process.communicate(timeout=LIMIT)[1]
+    assert (process.returncode, saved_step()) == (1, 2)
+    assert "vx.npy: cannot read" in errors
+
+
 def test_a_stop_before_the_first_step_leaves_older_weights():
     Path("head.safetensors").write_text("old")
     words = ["sh", "-c", 'exec "$@" >pipe', "sh", *command(*TRAIN, *METRICS, *WEIGHTS)]

@@ -1,0 +1,49 @@
+"""The examples that open the program's pages, as they stand there."""
+
+import math
+import os
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from program_harness import PROGRAM, launch
+
+DOCS = Path(__file__).resolve().parents[2] / "docs"
+
+
+def first_example(page, language):
+    return re.search(rf"(?s)```{language}\n(.*?)```", (DOCS / page).read_text())[1]
+
+
+def run_example(page):
+    path = os.pathsep.join([*map(os.path.dirname, (PROGRAM, sys.executable)), os.environ["PATH"]])
+    result = launch(["sh", "-ec", first_example(page, "sh")], {"PATH": path})
+    assert (result.returncode, result.stderr) == (0, "")
+    return result.stdout
+
+
+def numbers(name, output):
+    return [float(text) for text in re.findall(rf"(?m)^{name} +([\d.]+)$", output)]
+
+
+def test_program():
+    assert numbers("loss", run_example("program.md")) == [pytest.approx(math.log(1000))]
+    want = (np.full((8, 1000), 1e-3) - np.eye(8, 1000)) / 8
+    np.testing.assert_allclose(np.load("grad.npy"), want, rtol=3e-5)
+
+
+def test_training():
+    output = run_example("training.md")
+    assert (numbers("steps", output), numbers("ranks", output)) == ([30, 60], [2, 1])
+    assert numbers("top1", output)[-1] > 0.5
+    names = {}
+    exec(first_example("training.md", "python"), names)
+    assert names["head"].weight.abs().max() > 0.125  # more than PyTorch starts with
+
+
+def test_clusters():
+    output = run_example("clusters.md")
+    assert re.findall(r"(?m)^rank (\d) on ", output) == ["0", "1"]
+    assert numbers("ranks", output) == [2]

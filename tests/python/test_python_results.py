@@ -206,7 +206,10 @@ def test_megatrons_negative_labels_are_ignored(function):
 
 def test_a_tensor_too_large_for_one_thread():
     x, target = ref.logits(70, 16001), ref.labels(16001, 70)
-    ref.assert_same(lambda x: sl.cross_entropy(x, target), lambda x: F.cross_entropy(x, target), x)
+    for reduction in "mean", "none":
+        options = {"target": target, "reduction": reduction}
+        ours, theirs = (functools.partial(f, **options) for f in (sl.cross_entropy, F.cross_entropy))
+        ref.assert_same(ours, theirs, x)
 
 
 def test_gradcheck():

@@ -101,12 +101,12 @@ def scan(logits: Tensor, want: str, group: Any, k: int = 0, **options: Any) -> l
     return outputs
 
 
-def loss_and_gradient(logits: Tensor, gradient: Tensor, options: Arguments) -> Tensor:
-    """One launch, for f32 or f64 logits in one process. It is not a registered operation."""
-    loss = logits.new_empty(())
+def loss_and_gradient(logits: Tensor, out: Tensor | None, options: Arguments) -> tuple[Tensor, Tensor]:
+    """One pass, for f32 or f64 logits in one process. It is not a registered operation."""
+    loss, gradient = logits.new_empty(()), _fresh(torch.empty_like(logits)) if out is None else out
     arguments = {"logits": logits, "results.reduced_loss": loss, "call.output": gradient, **options}
     link_for(None, logits).step("enqueue", arguments)
-    return loss
+    return loss, gradient
 
 
 def emit(

@@ -27,7 +27,7 @@ from ._groups import GroupTransport, carries_host_tensors, named
 Arguments = dict[str, Any]
 
 # Up to this many elements, one thread is done before a pool of threads has woken.
-SMALL = 1 << 18
+_SMALL = 750_000
 
 _CPU = torch.device("cpu")
 
@@ -313,7 +313,7 @@ def link_on(group: Any, device: torch.device) -> Link:
 
 def link_for(group: Any, tensor: Tensor) -> Link:
     """The link for work in proportion to the tensor's size."""
-    if group is None and tensor.is_cpu and tensor.numel() <= SMALL:
+    if group is None and tensor.is_cpu and tensor.numel() <= _SMALL:
         return _alone.get(1) or _link_alone(1)
     return link_on(group, tensor.device)
 

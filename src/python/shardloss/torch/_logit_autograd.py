@@ -10,8 +10,11 @@ from torch.autograd.graph import increment_version
 
 from . import _autograd, _kernels
 from ._autograd import Request, graph_is_retained
-from ._links import SMALL, refuse
+from ._links import refuse
 from ._operations import differentiate, is_direct, run
+
+# A gradient of up to this many elements is still in cache when backward has to scale it.
+_CACHED = 1 << 23
 
 
 def _restore_on_all_ranks(ctx: Any, upstream: Tensor) -> tuple[Request, Sequence[Tensor]]:
@@ -56,8 +59,8 @@ class LossAndGradient(Function):
 
     @staticmethod
     def forward(ctx: Any, logits: Tensor, request: Request) -> Tensor:
-        gradient = torch.empty_like(logits) if request.owner is None else logits.detach()
-        loss = _kernels.loss_and_gradient(logits, gradient, request.options)
+        out = None if request.owner is None else logits.detach()
+        loss, gradient = _kernels.loss_and_gradient(logits, out, request.options)
         if request.owner is not None:
             _autograd.give_up(request.owner)
         ctx.save_for_backward(gradient)
@@ -103,7 +106,7 @@ def scan(logits: Tensor, request: Request) -> Sequence[Tensor]:
         and request.group is None
         and logits.is_cpu
         and logits.itemsize > 2
-        and (request.owner is not None or logits.numel() <= SMALL)
+        and (request.owner is not None or logits.numel() <= _CACHED)
         and _autograd.needs_gradient(logits)
     ):
         return [LossAndGradient.apply(logits, request)]

@@ -196,8 +196,6 @@ bool model_step(struct model *model, const struct rows *rows, int64_t step, doub
         if (!job_agree(model->job, sampler_draw(&model->sampler, model->job, model->context,
                                                 model->settings, step, model->count, &problem)))
             return false;
-        if (problem.vocab_size == 0) /* every row is ignored, and no class was drawn */
-            return true;
         layer.weight_rows = &model->sampler.weight_rows;
         for (int parameter = 0; parameter < PARAMETERS; parameter++)
             array_use_rows(&model->arrays[parameter][GRADIENT], model->sampler.sample.count);

@@ -64,6 +64,11 @@ typedef struct layer {
     int64_t gathers, sums; /* that the test's collectives have made */
 } layer;
 
+/* Collective. If so, the products run in the device's queue, and not on the host. */
+static inline bool in_gpu_shape(void) {
+    return info_of(shared_context(CALLERS_QUEUE)).kernel_shape == SHARDLOSS_SHAPE_GPU;
+}
+
 static inline bool layer_is(const layer *l, unsigned options) {
     return (l->recipe.options & options) != 0;
 }

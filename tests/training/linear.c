@@ -3,6 +3,7 @@
 
 #include "../support/memory.h"
 #include "layer.h"
+#include "src/context/context.h"
 
 enum {
     USUAL = ROW_UPSTREAM | ROW_WEIGHTS | Z_LOSS | SCALE,
@@ -17,11 +18,6 @@ typedef struct series {
 
 static bool is_small(void) {
     return getenv("SHARDLOSS_TEST_SMALL") != NULL;
-}
-
-/* The products run in the device's queue, where each takes longer. */
-static bool multiplies_in_queue(void) {
-    return in_gpu_shape();
 }
 
 static dimensions draw_rows(rng *random, bool one_axis) {
@@ -49,7 +45,7 @@ static layer_recipe draw_recipe(rng *random, series s) {
     r.options |= r.form != BLOCKING_CALL && one_in(random, 2) ? TWO_PASSES : 0;
     /* Each context that multiplies in its queue has CLBlast build its kernels anew. */
     r.context = kinds[draw_integer(random, 0, COUNT(kinds) - 2 + on_cuda())];
-    if (r.form == QUEUED_CALL || (multiplies_in_queue() && !on_cuda()))
+    if (r.form == QUEUED_CALL || (in_gpu_shape() && !on_cuda()))
         r.context = CALLERS_QUEUE;
     return r;
 }
@@ -69,7 +65,7 @@ static void run_recipe(rng *random, layer_recipe wanted) {
 }
 
 static void run_series(series s) {
-    int count = is_small() ? 1 : multiplies_in_queue() ? s.count / 3 : s.count;
+    int count = is_small() ? 1 : in_gpu_shape() ? s.count / 3 : s.count;
     for (int seed = s.first_seed; seed < s.first_seed + count; seed++) {
         rng random = {seed};
         layer_recipe wanted = draw_recipe(&random, s);
@@ -120,7 +116,7 @@ static void cosines_of_zero_vectors(void) {
 }
 
 static void host_tensors_on_separate_memory(void) {
-    for (int seed = 700; !multiplies_in_queue() && seed < 712; seed++) {
+    for (int seed = 700; !in_gpu_shape() && seed < 712; seed++) {
         rng random = {seed};
         layer_recipe wanted =
             draw_recipe(&random, (series){0, 0, USUAL, seed % 3 ? 0 : UPDATED, GATHERED | SAMPLED});
@@ -131,10 +127,22 @@ static void host_tensors_on_separate_memory(void) {
     }
 }
 
+/* The weight is larger than the limit, so the host multiplies, and the logits travel. */
+static void host_tensors_above_the_buffer_limit(void) {
+    shardloss_context *context = scratch_context(config_of(SEPARATE_MEMORY));
+    context->device.buffer_limit = 1 << 16;
+    for (int form = BLOCKING_CALL; form <= WAITING_CALL; form += WAITING_CALL) {
+        layer_recipe wanted = {{2, {20, 1200}, 1}, 40, F32, form ? FORWARD_KL : 0, .form = form};
+        layer *l = layer_new(&(rng){5}, wanted);
+        l->trial->context = context;
+        layer_run(l);
+    }
+}
+
 /* Enough work for several threads and tiles, whose sums must not depend on their timing. */
 static void threads_give_the_same_bits(void) {
     uint64_t digests[2];
-    for (int i = 0; i < 2 && !multiplies_in_queue(); i++) {
+    for (int i = 0; i < 2 && !in_gpu_shape(); i++) {
         layer_recipe wanted = {.rows = {2, {200, 3301}, 1}, .width = 70, .type = BF16};
         layer *l = layer_new(&(rng){5}, wanted);
         l->linear.chunk_rows = 90;
@@ -151,7 +159,7 @@ static void many_chunks_round_once(void) {
         layer_recipe wanted = {{2, {400, 40}, 1}, 8, types[i / 2], .context = CALLERS_QUEUE,
                                .options = i % 2 ? SCALED_LATER : 0};
         layer *l = layer_new(&(rng){5}, wanted);
-        l->linear.chunk_rows = multiplies_in_queue() ? 20 : 2;
+        l->linear.chunk_rows = in_gpu_shape() ? 20 : 2;
         layer_run(l);
         expect_true(l->trial->results.count > 100);
     }
@@ -168,6 +176,7 @@ int main(int argc, char **argv) {
         TEST_AT(sampled_rows_and_updates, 1, 3),
         TEST_AT(cosines_of_zero_vectors, 1, 1),
         TEST_AT(host_tensors_on_separate_memory, 2, 2),
+        TEST_AT(host_tensors_above_the_buffer_limit, 2, 2),
         TEST_AT(threads_give_the_same_bits, 1, 2),
         TEST_AT(many_chunks_round_once, 1, 1),
     };

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-enum { TEACHERS = FORWARD_KL | REVERSE_KL };
+enum { TEACHERS = FORWARD_KL | REVERSE_KL | JENSEN_SHANNON };
 
 static double *draw_steps(rng *random, int64_t count, int most, double step) {
     double *values = scratch(count, sizeof *values);

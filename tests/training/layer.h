@@ -60,7 +60,7 @@ typedef struct layer {
 
     /* Of a queued call. */
     shardloss_steps steps;
-    tensor *workspace, *saved, *totals;
+    tensor *totals;
     int64_t gathers, sums; /* that the test's collectives have made */
 } layer;
 

@@ -1,6 +1,7 @@
 /* The ways to call the fused layer. */
 #include <string.h>
 
+#include "../loss/route.h"
 #include "../support/memory.h"
 #include "layer.h"
 
@@ -49,59 +50,35 @@ static arguments arguments_of(const layer *l) {
     return a;
 }
 
-static int bytes_of(const DLTensor *flat) {
-    return (int)flat->shape[0] * (flat->dtype.bits / 8);
-}
-
-/* Where a tensor within the workspace is in the test's copy of that. */
-static void *in_workspace(const layer *l, const DLTensor *flat) {
-    const tensor *workspace = l->workspace;
-    char *start = workspace->buffer ? (char *)workspace->buffer : (char *)workspace->bytes;
-    int64_t offset = (char *)flat->data - start + (int64_t)flat->byte_offset;
-    require(offset >= 0 && offset + bytes_of(flat) <= (int64_t)workspace->size);
-    return workspace->bytes + offset;
-}
-
-/* Reading waits for the queue, and for any write before it. */
-static void fetch(const tensor *t) {
-    char byte;
-    cl_mem memory = t->buffer ? t->buffer : new_memory(callers_queue(), 1);
-    read_memory(callers_queue(), memory, t->buffer ? t->bytes : (void *)&byte,
-                t->buffer ? t->size : 1);
-    if (!t->buffer)
-        release_memory(memory);
-}
-
-static shardloss_status put_back(const tensor *t) {
-    if (t->buffer) {
-        write_memory(t->queue, t->buffer, t->bytes, t->size);
-        fetch(t);
-    }
-    return SHARDLOSS_OK;
+/* A framework's collective makes its tensors as views of the workspace. */
+static void expect_in_workspace(const layer *l, const DLTensor *flat) {
+    const DLTensor *workspace = l->steps.workspace;
+    int64_t offset = (char *)flat->data - (char *)workspace->data + (int64_t)flat->byte_offset;
+    expect_true(offset >= 0 &&
+                offset + flat->shape[0] * (flat->dtype.bits / 8) <= workspace->shape[0]);
 }
 
 static shardloss_status allgather(void *user, const DLTensor *mine, DLTensor *all) {
     layer *l = user;
     l->gathers++;
-    fetch(l->workspace);
-    require(bytes_of(all) == bytes_of(mine) * world_ranks());
-    MPI_Allgather(in_workspace(l, mine), bytes_of(mine), MPI_BYTE, in_workspace(l, all),
-                  bytes_of(mine), MPI_BYTE, MPI_COMM_WORLD);
-    return put_back(l->workspace);
+    expect_in_workspace(l, mine);
+    expect_in_workspace(l, all);
+    return gather_buffers(l->trial->context, mine, all);
 }
 
 static shardloss_status sum(void *user, DLTensor *values) {
     layer *l = user;
+    shardloss_context *context = l->trial->context;
     l->sums++;
-    fetch(l->workspace);
-    MPI_Allreduce(MPI_IN_PLACE, in_workspace(l, values), (int)values->shape[0], MPI_FLOAT, MPI_SUM,
-                  MPI_COMM_WORLD);
-    return put_back(l->workspace);
-}
-
-static tensor *new_buffer(size_t bytes, cl_command_queue queue) {
-    return tensor_new(I32, (dimensions){1, {(int64_t)bytes / 4 + 1}, NO_AXIS},
-                      (layout){.queue = queue});
+    expect_in_workspace(l, values);
+    bool on_host = values->device.device_type == kDLCPU;
+    DLTensor copy = {scratch(values->shape[0], sizeof(float)), {kDLCPU, 0}, 1, F32, values->shape,
+                     NULL, 0};
+    require(on_host ? !clFinish(info_of(context).queue)
+                    : !shardloss_readback(context, values, &copy, NULL));
+    MPI_Allreduce(MPI_IN_PLACE, on_host ? values->data : copy.data, (int)values->shape[0], MPI_FLOAT,
+                  MPI_SUM, MPI_COMM_WORLD);
+    return on_host ? SHARDLOSS_OK : shardloss_upload(context, &copy, values, NULL);
 }
 
 shardloss_status layer_prepare(layer *l) {
@@ -116,13 +93,11 @@ shardloss_status layer_prepare(layer *l) {
     shardloss_status status =
         shardloss_size_linear(t->context, &a.linear, &a.problem, &a.results, &l->steps);
     if (status == SHARDLOSS_OK && layer_is(l, TWO_PASSES))
-        l->steps.saved = dl(l->saved = new_buffer(l->steps.saved_bytes, queue));
+        l->steps.saved = new_buffer(l->steps.saved_bytes, queue);
     if (status != SHARDLOSS_OK || l->steps.wait)
         return status;
     /* It is where the products run. */
-    shardloss_info info = info_of(t->context);
-    bool on_host = info.shares_host_memory && info.kernel_shape == SHARDLOSS_SHAPE_CPU;
-    l->steps.workspace = dl(l->workspace = new_buffer(l->steps.workspace_bytes, on_host ? NULL : queue));
+    l->steps.workspace = new_buffer(l->steps.workspace_bytes, in_gpu_shape() ? queue : NULL);
     l->steps.user = l;
     l->steps.allgather = allgather;
     l->steps.sum = sum;
@@ -174,8 +149,7 @@ shardloss_status layer_watched_call(layer *l) {
     status = status ? status : layer_call(l);
     if (status == SHARDLOSS_OK && l->recipe.form == QUEUED_CALL)
         status = shardloss_check(l->trial->context);
-    if (l->workspace)
-        fetch(l->workspace);
+    require(on_cuda() || !clFinish(info_of(l->trial->context).queue));
     tensors_after_call();
     return status;
 }

@@ -143,8 +143,6 @@ static void collect_outputs(layer *l) {
                          l->gradients[WEIGHT],
                          l->gradients[BIAS],
                          l->rest,
-                         l->workspace,
-                         l->saved,
                          l->totals,
                          l->moments[0],
                          l->moments[1],
@@ -186,5 +184,5 @@ uint64_t layer_run(layer *l) {
 void layer_refused(layer *l, const char *words) {
     expect_common_failure(l->trial->context, layer_watched_call(l), SHARDLOSS_INVALID_ARGUMENT,
                           words);
-    expect_only_written(&l->workspace, 1);
+    expect_only_written(NULL, 0);
 }

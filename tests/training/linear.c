@@ -1,4 +1,5 @@
-/* The fused output layer on random problems, against the float64 reference. */
+/* The fused output layer on random problems, against the float64 reference. products.sh runs
+ * it again with the other libraries of products. */
 #include <stdlib.h>
 
 #include "../support/memory.h"
@@ -85,11 +86,11 @@ static void every_option(void) {
 }
 
 static void statistics_at_row_temperatures(void) {
-    run_series((series){200, 18, USUAL | ENTROPY | ARGMAX, 0, GATHERED});
+    run_series((series){200, 18, USUAL | ENTROPY | ARGMAX | ROW_TEMPERATURES, 0, GATHERED});
 }
 
 static void distillation(void) {
-    const unsigned kinds[] = {FORWARD_KL, REVERSE_KL | LABEL};
+    const unsigned kinds[] = {FORWARD_KL, REVERSE_KL | LABEL, JENSEN_SHANNON};
     for (int i = 0; i < (int)COUNT(kinds); i++)
         run_series((series){300 + 30 * i, 21, kinds[i] | SCALE | ROW_WEIGHTS | ROW_UPSTREAM, 0,
                             GATHERED | NORMALIZED});
@@ -101,7 +102,7 @@ static void gathered_rows(void) {
 
 static void cosines(void) {
     run_series((series){500, 18, USUAL, NORMALIZED, SAMPLED | UNSUMMED | SCALED_LATER});
-    run_series((series){550, 18, USUAL | SMOOTHING, NORMALIZED, SAMPLED | GATHERED});
+    run_series((series){550, 18, USUAL | MARGIN | SMOOTHING, NORMALIZED, SAMPLED | GATHERED});
 }
 
 static void sampled_rows_and_updates(void) {
@@ -116,7 +117,7 @@ static void cosines_of_zero_vectors(void) {
 }
 
 static void host_tensors_on_separate_memory(void) {
-    for (int seed = 700; !in_gpu_shape() && seed < 712; seed++) {
+    for (int seed = 700; seed < 712; seed++) {
         rng random = {seed};
         layer_recipe wanted =
             draw_recipe(&random, (series){0, 0, USUAL, seed % 3 ? 0 : UPDATED, GATHERED | SAMPLED});
@@ -142,7 +143,7 @@ static void host_tensors_above_the_buffer_limit(void) {
 /* Enough work for several threads and tiles, whose sums must not depend on their timing. */
 static void threads_give_the_same_bits(void) {
     uint64_t digests[2];
-    for (int i = 0; i < 2 && !in_gpu_shape(); i++) {
+    for (int i = 0; i < 2; i++) {
         layer_recipe wanted = {.rows = {2, {200, 3301}, 1}, .width = 70, .type = BF16};
         layer *l = layer_new(&(rng){5}, wanted);
         l->linear.chunk_rows = 90;
@@ -168,17 +169,17 @@ static void many_chunks_round_once(void) {
 int main(int argc, char **argv) {
     const test tests[] = {
         TEST(random_layers),
-        TEST_AT(every_option, 1, 2),
+        TEST_AT(every_option, 2, 2),
         TEST_AT(statistics_at_row_temperatures, 2, 3),
-        TEST(distillation),
+        TEST_OF_RANKS(distillation),
         TEST(gathered_rows),
-        TEST_AT(cosines, 1, 3),
+        TEST_AT(cosines, 2, 3),
         TEST_AT(sampled_rows_and_updates, 1, 3),
-        TEST_AT(cosines_of_zero_vectors, 1, 1),
+        TEST_AT(cosines_of_zero_vectors, 2, 2),
         TEST_AT(host_tensors_on_separate_memory, 2, 2),
         TEST_AT(host_tensors_above_the_buffer_limit, 2, 2),
         TEST_AT(threads_give_the_same_bits, 1, 2),
-        TEST_AT(many_chunks_round_once, 1, 1),
+        TEST_AT(many_chunks_round_once, 2, 2),
     };
-    return run_in_both_shapes(argc, argv, tests, COUNT(tests));
+    return run_once(argc, argv, tests, COUNT(tests));
 }

@@ -4,6 +4,8 @@ C_TESTS += \
     tests/training/linear \
     tests/training/queued \
     tests/training/sample
+SCRIPTED_TESTS += tests/training/cublas.sh tests/training/example.sh tests/training/products.sh
+EXTRA_DIST += tests/training/cublas_api.c
 
 layer_sources = \
     tests/training/layer.c tests/training/layer.h \

@@ -70,7 +70,8 @@ typedef struct shardloss_linear {
     /* 0: all ranks pass the same rows. Otherwise each passes its own, with their labels, weights
      * and upstream gradients, and gets their results and hidden gradient; the totals are of all
      * ranks' rows. It is then SHARDLOSS_ANY_ROWS, or a number, the same on all ranks, that no
-     * rank's rows exceed. The labels are int64, and each per-row tensor has one type on all ranks. */
+     * rank's rows exceed. The labels are int64, and each per-row tensor has one type on all ranks.
+     */
     int64_t gather_rows;
 
     /* Or NULL. Rising indices of the rows of the weight and bias that make up the shard, as from
@@ -165,8 +166,8 @@ typedef struct shardloss_sample {
     { sizeof(shardloss_sample), 1, 0, 0, 0, NULL, NULL, NULL, 0, 0, 0 }
 
 /* Not collective. It reads the problem's labels (packed int64), ignore_index, class_weights (packed
- * f32 or f64), start and vocab_size; on several ranks the last two must be given. The choice depends only on the labels, the rate, the
- * seed and the step, so it is the same for any shards. */
+ * f32 or f64), start and vocab_size; on several ranks the last two must be given. The choice
+ * depends only on the labels, the rate, the seed and the step, so it is the same for any shards. */
 SHARDLOSS_API shardloss_status shardloss_sample_classes(shardloss_context *context,
                                                         const shardloss_problem *problem,
                                                         shardloss_sample *sample);

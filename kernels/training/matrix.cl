@@ -40,9 +40,11 @@ KERNEL measure(measure_job job, GLOBAL uchar *vectors, GLOBAL uchar *gradient,
 
 /* Leaves each row's own number in a list of picks, or -1 if it is ignored or the call is faulty. */
 KERNEL pick_live_rows(live_job job, GLOBAL uchar *workspace) {
-    for (long row = group_id() * GROUP + member_id(); row < job.rows; row += group_count() * GROUP) {
+    for (long row = group_id() * GROUP + member_id(); row < job.rows;
+         row += group_count() * GROUP) {
         bool is_ignored = job.active >= 0 && AT(float, workspace, job.active)[row] == 0;
-        AT(long, workspace, job.picks)[row] = is_ignored || *AT(long, workspace, job.fault) ? -1 : row;
+        AT(long, workspace, job.picks)
+        [row] = is_ignored || *AT(long, workspace, job.fault) ? -1 : row;
     }
 }
 

@@ -38,6 +38,8 @@ INLINE long run_length(long columns, long column) {
     return left < RUN ? left : RUN;
 }
 
+/* NOLINTBEGIN(performance-no-int-to-ptr): on the host, an offset is an address */
+
 /* In elements from the tensor's first. False for a pick of -1. */
 INLINE bool find_row(const row_map *map, GLOBAL const uchar *picks, long row, long *position) {
     long number = map->first + row;
@@ -60,6 +62,8 @@ INLINE matrix_run run_at(matrix_view view, GLOBAL const uchar *buffer, long row,
                       view.column_stride * GROUP};
     return run;
 }
+
+/* NOLINTEND(performance-no-int-to-ptr) */
 
 INLINE void load_spaced(float *values, long count, matrix_run from, long step,
                         GLOBAL const ushort *rest) {
@@ -160,10 +164,12 @@ INLINE float dot_part(const measure_job *job, GLOBAL uchar *const *buffers, long
 
 INLINE void finish_measure(const measure_job *job, GLOBAL uchar *const *buffers, long row,
                            float dot) {
-    GLOBAL float *factor = (GLOBAL float *)run_at(job->views[MEASURE_FACTORS],
-                                                  buffers[MEASURE_FACTORS], row, 0, 0).data;
-    GLOBAL float *multiple = (GLOBAL float *)run_at(job->views[MEASURE_MULTIPLES],
-                                                    buffers[MEASURE_MULTIPLES], row, 0, 0).data;
+    GLOBAL float *factor =
+        (GLOBAL float *)run_at(job->views[MEASURE_FACTORS], buffers[MEASURE_FACTORS], row, 0, 0)
+            .data;
+    GLOBAL float *multiple =
+        (GLOBAL float *)run_at(job->views[MEASURE_MULTIPLES], buffers[MEASURE_MULTIPLES], row, 0, 0)
+            .data;
     if (job->views[MEASURE_GRADIENT].type == MATRIX_ABSENT)
         *factor = square_root(dot) < LEAST_LENGTH ? 1 / LEAST_LENGTH : 1 / square_root(dot);
     else

@@ -5,10 +5,18 @@
 #include "src/training/adamw.h"
 #include "src/training/layer.h"
 
-static const char *const names[SL_LAYER_TENSORS] = {
-    "hidden",         "weight",          "bias",          "teacher_hidden",       "teacher_weight",
-    "teacher_bias",   "hidden_gradient", "weight_gradient", "bias_gradient", "weight_gradient_rest",
-    "first_moment",   "second_moment"};
+static const char *const names[SL_LAYER_TENSORS] = {"hidden",
+                                                    "weight",
+                                                    "bias",
+                                                    "teacher_hidden",
+                                                    "teacher_weight",
+                                                    "teacher_bias",
+                                                    "hidden_gradient",
+                                                    "weight_gradient",
+                                                    "bias_gradient",
+                                                    "weight_gradient_rest",
+                                                    "first_moment",
+                                                    "second_moment"};
 
 static const char *fault_in_parts(const shardloss_linear *l) {
     if (!l->hidden || !l->weight)
@@ -59,11 +67,18 @@ static bool read_tensor(shardloss_context *context, const DLTensor *given, const
 
 static bool read_tensors(sl_layer *layer, shardloss_context *context, bool shapes_only) {
     const shardloss_linear *l = &layer->given;
-    const DLTensor *given[SL_LAYER_TENSORS] = {
-        l->hidden,        l->weight,          l->bias,
-        l->teacher_hidden, l->teacher_weight, l->teacher_bias,
-        l->hidden_gradient, l->weight_gradient, l->bias_gradient,
-        l->weight_gradient_rest, l->first_moment, l->second_moment};
+    const DLTensor *given[SL_LAYER_TENSORS] = {l->hidden,
+                                               l->weight,
+                                               l->bias,
+                                               l->teacher_hidden,
+                                               l->teacher_weight,
+                                               l->teacher_bias,
+                                               l->hidden_gradient,
+                                               l->weight_gradient,
+                                               l->bias_gradient,
+                                               l->weight_gradient_rest,
+                                               l->first_moment,
+                                               l->second_moment};
     for (int i = 0; i < SL_LAYER_TENSORS; i++) {
         sl_tensor *tensor = &layer->tensors[i].given;
         if (!read_tensor(context, given[i], names[i], shapes_only, tensor) ||
@@ -85,7 +100,8 @@ static bool check_head(sl_head *head, const sl_staged *tensors, sl_error *error)
                           hidden->name, sl_shape_of(hidden).text, weight->name,
                           sl_shape_of(weight).text);
     if (!sl_same_type(hidden, weight))
-        return sl_invalid(error, "%s: its type differs from that of %s", weight->name, hidden->name);
+        return sl_invalid(error, "%s: its type differs from that of %s", weight->name,
+                          hidden->name);
     return !bias->name || (bias->axes == 1 && bias->shape[0] == weight->shape[0]) ||
            sl_invalid(error, "%s: shape %s does not match the weight's %" PRId64 " classes",
                       bias->name, sl_shape_of(bias).text, weight->shape[0]);

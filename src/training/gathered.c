@@ -188,8 +188,8 @@ static void describe_parts(gathering *g) {
         whole->byte_offset = place.memory ? place.offset : 0;
         whole->device =
             place.memory ? g->own->call.context->device.tensor_device : (DLDevice){kDLCPU, 0};
-        whole->shape = memcpy(p->shape, (int64_t[]){ranks_of(g), g->most_rows, p->entries},
-                              sizeof p->shape);
+        whole->shape =
+            memcpy(p->shape, (int64_t[]){ranks_of(g), g->most_rows, p->entries}, sizeof p->shape);
         int64_t apart = g->message_bytes / (whole->dtype.bits / 8);
         memcpy(p->strides, (int64_t[]){apart, p->entries, 1}, sizeof p->strides);
         whole->strides = p->is_output ? NULL : p->strides;
@@ -214,13 +214,18 @@ static bool take_memory(gathering *g, shardloss_context *context) {
     }
     g->base = sl_tensor_place(&given);
     g->workspace_length = given.elements * given.element_bytes - g->bytes;
-    g->workspace = (DLTensor){g->steps.workspace->data, g->steps.workspace->device, 1,
-                              {kDLUInt, 8, 1}, &g->workspace_length, NULL,
+    g->workspace = (DLTensor){g->steps.workspace->data,
+                              g->steps.workspace->device,
+                              1,
+                              {kDLUInt, 8, 1},
+                              &g->workspace_length,
+                              NULL,
                               g->steps.workspace->byte_offset + g->bytes};
     g->steps.workspace = &g->workspace;
     return sl_check_packed(&given, &context->error) &&
            (g->workspace_length >= 0 ||
-            sl_invalid(&context->error, "workspace: it is smaller than shardloss_size_linear says"));
+            sl_invalid(&context->error,
+                       "workspace: it is smaller than shardloss_size_linear says"));
 }
 
 static void copy(const gathering *g, const sl_tensor *from, const sl_tensor *to) {

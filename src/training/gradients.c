@@ -17,8 +17,9 @@ static sl_matrix rows_of(sl_matrix matrix, sl_range range) {
 static void project(const sl_algebra *algebra, sl_matrix gradient, sl_matrix vectors,
                     sl_matrix factors, sl_matrix multiples) {
     sl_radial_multiples(algebra, vectors, gradient, factors, multiples);
-    sl_convert(algebra, (sl_conversion){
-                            .from = vectors, .row_factors = multiples, .plus = gradient, .to = gradient});
+    sl_convert(algebra,
+               (sl_conversion){
+                   .from = vectors, .row_factors = multiples, .plus = gradient, .to = gradient});
 }
 
 static void update(const sl_algebra *algebra, const sl_layer *layer, sl_range classes,
@@ -63,10 +64,9 @@ static void add_to_gradient(const sl_algebra *algebra, const task *t, sl_range c
 static void add_weight_gradient(const sl_algebra *algebra, const task *t, int worker,
                                 sl_range classes, sl_matrix slopes, sl_matrix weight) {
     const sl_layer *layer = t->layer;
-    sl_product product = {sl_transposed(slopes), t->hidden,
-                          rows_of(layer->views[SL_WEIGHT_GRADIENT], classes),
-                          !t->is_first || sl_layer_adds(layer, SL_WEIGHT_GRADIENT),
-                          layer->heads[0].allows_tf32};
+    sl_product product = {
+        sl_transposed(slopes), t->hidden, rows_of(layer->views[SL_WEIGHT_GRADIENT], classes),
+        !t->is_first || sl_layer_adds(layer, SL_WEIGHT_GRADIENT), layer->heads[0].allows_tf32};
     if (product.c.type == MATRIX_F32 && sl_can_multiply(algebra, &product.c) &&
         !layer->given.normalize) {
         sl_multiply(algebra, product);
@@ -112,9 +112,10 @@ static void add_tiles(const sl_algebra *algebra, const void *argument, int worke
         sl_matrix slopes = sl_matrix_columns(sl_matrix_rows(all[SL_CHUNK_LOGITS], 0, rows),
                                              classes.first, classes.count);
         if (all[SL_BIAS_SUM].type)
-            sl_multiply(algebra, (sl_product){sl_matrix_columns(all[SL_CHUNK_ONES], 0, rows), slopes,
-                                              sl_transposed(rows_of(all[SL_BIAS_SUM], classes)),
-                                              !t->is_first, false});
+            sl_multiply(algebra,
+                        (sl_product){sl_matrix_columns(all[SL_CHUNK_ONES], 0, rows), slopes,
+                                     sl_transposed(rows_of(all[SL_BIAS_SUM], classes)),
+                                     !t->is_first, false});
         slopes = slope_factor(algebra, layer, worker, classes, slopes);
         if (of_hidden || (of_weight && layer->given.normalize))
             tiles.weight = sl_weight_factor(algebra, layer, head, worker, tiles.weight);

@@ -75,7 +75,8 @@ void sl_run_layer(shardloss_context *context, const sl_layer_request *request) {
         sl_device_finish(&context->device, &context->error);
 }
 
-bool sl_measure_layer(sl_layer *layer, shardloss_context *context, const sl_layer_request *request, bool shapes_only) {
+bool sl_measure_layer(sl_layer *layer, shardloss_context *context, const sl_layer_request *request,
+                      bool shapes_only) {
     sl_request loss = sl_check_layer(layer, context, request, shapes_only);
     return context->error.status == SHARDLOSS_OK && sl_call_measure(&layer->call, context, &loss);
 }

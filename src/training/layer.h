@@ -159,7 +159,8 @@ bool sl_check_can_sum(const sl_call *call, const char *what);
 
 /* plan.c */
 
-/* The loss's `extend`: chooses where the products run, the chunks and the tiles, and takes memory. */
+/* The loss's `extend`: chooses where the products run, the chunks and the tiles, and takes memory.
+ */
 bool sl_plan_layer(sl_call *call, void *layer);
 
 /* Once the loss has begun: gives the matrices their places, and stages and views the tensors. */
@@ -205,7 +206,8 @@ bool sl_end_gradients(const sl_layer *layer);
 
 /* Both ignore gather_rows. Measuring leaves the workspace's size in layer->call. */
 void sl_run_layer(shardloss_context *context, const sl_layer_request *request);
-bool sl_measure_layer(sl_layer *layer, shardloss_context *context, const sl_layer_request *request, bool shapes_only);
+bool sl_measure_layer(sl_layer *layer, shardloss_context *context, const sl_layer_request *request,
+                      bool shapes_only);
 
 /* Sets the numbers in the caller's shardloss_results, if there is one. */
 void sl_return_results(const sl_layer *layer);

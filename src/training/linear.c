@@ -36,7 +36,8 @@ shardloss_status shardloss_linear_enqueue(shardloss_context *context, const shar
                                           const shardloss_upstream *upstream,
                                           shardloss_results *results,
                                           const shardloss_steps *steps) {
-    sl_request loss = {.problem = problem, .upstream = upstream, .results = results, .steps = steps};
+    sl_request loss = {
+        .problem = problem, .upstream = upstream, .results = results, .steps = steps};
     return run(context, __func__, layer, loss, true);
 }
 
@@ -45,7 +46,8 @@ shardloss_status shardloss_linear_backward(shardloss_context *context,
                                            const shardloss_problem *problem,
                                            const shardloss_upstream *upstream,
                                            const shardloss_steps *steps) {
-    sl_request loss = {.problem = problem, .upstream = upstream, .steps = steps, .from_saved = true};
+    sl_request loss = {
+        .problem = problem, .upstream = upstream, .steps = steps, .from_saved = true};
     return run(context, __func__, layer, loss, true);
 }
 
@@ -60,7 +62,8 @@ shardloss_status shardloss_size_linear(shardloss_context *context, const shardlo
     sl_layer measured = {0};
     if (!steps) {
         sl_set_error(error, SHARDLOSS_INVALID_ARGUMENT, "steps is NULL");
-    } else if (gathers(layer) ? sl_measure_gathered(&measured, context, &request) : sl_measure_layer(&measured, context, &request, true)) {
+    } else if (gathers(layer) ? sl_measure_gathered(&measured, context, &request)
+                              : sl_measure_layer(&measured, context, &request, true)) {
         steps->workspace_bytes = measured.call.workspace.bytes;
         steps->saved_bytes = sl_saved_bytes(&measured.call);
     }

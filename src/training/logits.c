@@ -9,7 +9,8 @@ typedef struct task {
 } task;
 
 bool sl_next_tile(const sl_layer *layer, const sl_head *head, int worker, sl_tiles *tiles) {
-    sl_range share = sl_share_of(layer->call.count, worker, layer->workers), *tile = &tiles->classes;
+    sl_range share = sl_share_of(layer->call.count, worker, layer->workers),
+             *tile = &tiles->classes;
     tile->first = tile->count ? tile->first + tile->count : share.first;
     tile->count = sl_min(layer->tile, share.first + share.count - tile->first);
     if (tile->count == 0)
@@ -49,8 +50,8 @@ static void make_tiles(const sl_algebra *algebra, const void *argument, int work
         sl_matrix logits =
             sl_matrix_columns(sl_matrix_rows(all[SL_CHUNK_LOGITS], 0, hidden.rows), first, count);
         sl_matrix weight = sl_weight_factor(algebra, t->layer, t->head, worker, tiles.weight);
-        sl_multiply(algebra,
-                    (sl_product){hidden, sl_transposed(weight), logits, false, t->head->allows_tf32});
+        sl_multiply(algebra, (sl_product){hidden, sl_transposed(weight), logits, false,
+                                          t->head->allows_tf32});
         sl_conversion amend = {
             .from = logits,
             .row_factors = all[SL_ROW_FACTORS],

@@ -1,4 +1,5 @@
-/* Where the fused output layer's products run, the sizes of its chunks and tiles, and its memory. */
+/* Where the fused output layer's products run, the sizes of its chunks and tiles, and its memory.
+ */
 #include "src/training/layer.h"
 
 enum {
@@ -67,7 +68,8 @@ static int64_t classes_to_plan_for(const sl_layer *layer) {
     if (!sl_is_queued(call))
         return layer->classes;
     int64_t least = call->problem.vocab_size ? call->problem.vocab_size : layer->classes;
-    return sl_divide_up(call->measures || call->unplaced ? least : call->vocabulary, sl_ranks(call));
+    return sl_divide_up(call->measures || call->unplaced ? least : call->vocabulary,
+                        sl_ranks(call));
 }
 
 static int64_t usual_chunk_rows(const sl_layer *layer, int64_t row_bytes) {
@@ -240,7 +242,8 @@ static sl_picks pick_rows(sl_layer *layer) {
         sl_call_order_rows(call, &picks.place);
         picks.count = call->active;
     } else {
-        int64_t base = call->workspace.base.offset, active = call->workspace.tables.rows[TABLE_ACTIVE];
+        int64_t base = call->workspace.base.offset,
+                active = call->workspace.tables.rows[TABLE_ACTIVE];
         int64_t fault = call->workspace.verdict + (int64_t)offsetof(job_summary, fault.code);
         sl_enqueue_live_rows(algebra, picks.place.memory,
                              (live_job){call->rows, active == ABSENT ? ABSENT : base + active,
@@ -259,7 +262,8 @@ static void view_tensor(sl_layer *layer, int which, sl_picks rows) {
     sl_staged *tensor = &layer->tensors[which];
     bool is_read = which < SL_HIDDEN_GRADIENT || which > SL_GRADIENT_REST;
     sl_stage(&layer->reach, tensor, which, is_read || sl_layer_adds(layer, which));
-    bool is_hidden = which == SL_HIDDEN || which == SL_TEACHER_HIDDEN || which == SL_HIDDEN_GRADIENT;
+    bool is_hidden =
+        which == SL_HIDDEN || which == SL_TEACHER_HIDDEN || which == SL_HIDDEN_GRADIENT;
     layer->views[which] = sl_matrix_of(&tensor->near, is_hidden ? tensor->near.axes - 1 : 1,
                                        is_hidden ? rows
                                        : is_read ? layer->weight_picks

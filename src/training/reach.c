@@ -36,7 +36,8 @@ static void ask_for_huge_pages(const sl_scratch *scratch) {
 
 /* With some to spare, since each sample of classes has a slightly different size. */
 static sl_place reserve_on_host(sl_room *room, size_t bytes, sl_error *error) {
-    if (bytes > room->on_host.bytes && sl_scratch_reserve(&room->on_host, bytes + bytes / 32, error))
+    if (bytes > room->on_host.bytes &&
+        sl_scratch_reserve(&room->on_host, bytes + bytes / 32, error))
         ask_for_huge_pages(&room->on_host);
     return sl_host_place(room->on_host.data);
 }
@@ -72,7 +73,8 @@ void sl_stage(const sl_reach *reach, sl_staged *tensor, int number, bool read) {
     if (!tensor->is_copy)
         return;
     int64_t bytes = given->elements * given->element_bytes;
-    tensor->near = sl_tensor_packed_at(given, sl_reserve_room(reach, SL_ROOM_STAGED + number, bytes));
+    tensor->near =
+        sl_tensor_packed_at(given, sl_reserve_room(reach, SL_ROOM_STAGED + number, bytes));
     if (read)
         copy(reach, given, &tensor->near);
 }

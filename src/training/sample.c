@@ -34,16 +34,17 @@ static bool check_options(sampling *s, int ranks, sl_error *error) {
         return sl_invalid(error, "on several ranks, sampling needs a start and a vocab_size");
     s->start = problem->start == SHARDLOSS_RANK_ORDER ? 0 : problem->start;
     s->vocabulary = problem->vocab_size ? problem->vocab_size : width;
-    return (s->start >= 0 && s->start <= LARGEST_VOCABULARY && width >= 0 && width <= LARGEST_VOCABULARY &&
-            s->vocabulary >= 1 && s->vocabulary <= LARGEST_VOCABULARY) ||
+    return (s->start >= 0 && s->start <= LARGEST_VOCABULARY && width >= 0 &&
+            width <= LARGEST_VOCABULARY && s->vocabulary >= 1 &&
+            s->vocabulary <= LARGEST_VOCABULARY) ||
            sl_invalid(error, "sampling needs a start and shard_classes from 0, and a vocab_size "
                              "from 1, none above 2^32");
 }
 
 static bool check_list(const sl_tensor *list, const char *name, DLDataTypeCode code, bool any_width,
                        int64_t elements, sl_error *error) {
-    bool fits = list->type.code == code &&
-                (list->type.bits == 64 || (any_width && list->type.bits == 32));
+    bool fits =
+        list->type.code == code && (list->type.bits == 64 || (any_width && list->type.bits == 32));
     if (!list->name || !fits || list->elements != elements)
         return sl_invalid(error, "sampling needs %s of %" PRId64 " numbers in %s", name, elements,
                           code == kDLInt ? "int64"
@@ -128,7 +129,8 @@ static void write_lists(const sampling *s) {
     int64_t *rows = (int64_t *)s->tensors[NEW_ROWS].near.host;
     double *new_weights = (double *)s->tensors[NEW_WEIGHTS].near.host;
     for (int64_t i = 0; i < list->elements; i++)
-        new_labels[i] = labels[i] == s->problem.ignore_index ? IGNORED : chosen_before(s, labels[i]);
+        new_labels[i] =
+            labels[i] == s->problem.ignore_index ? IGNORED : chosen_before(s, labels[i]);
     for (int64_t first = 0; first < s->vocabulary; first += BLOCK)
         for (uint64_t left = s->blocks[first / BLOCK].chosen; left; left &= left - 1) {
             int64_t class = first + __builtin_ctzll(left);

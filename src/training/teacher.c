@@ -84,7 +84,8 @@ static bool lend(const sl_layer *layer, int64_t row, int64_t count, sl_matrix to
     split_lent(loan, &parts[0], &parts[1]);
     for (int i = 0; i < 2; i++) {
         sl_matrix from = sl_matrix_rows(layer->views[SL_TEACHER_WEIGHT + i], row, count);
-        sl_convert(algebra, (sl_conversion){.from = row < 0 ? (sl_matrix){0} : from, .to = parts[i]});
+        sl_convert(algebra,
+                   (sl_conversion){.from = row < 0 ? (sl_matrix){0} : from, .to = parts[i]});
     }
     if (!sl_check_can_sum(call, "a teacher that is sharded differently") ||
         !sl_sum_place(call->context, sl_steps_of(call), loan.place, count * loan.columns))

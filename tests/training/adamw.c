@@ -129,7 +129,8 @@ static void check_scaling(context_kind kind, DLDataType type, bool has_rest) {
         for (int64_t i = 0; i < 37; i++)
             expect_true(tensor_get(output, row, i) ==
                         round_to(type, round_to(F32, values[row][i] * tensor_get(factor, 0, 0))));
-    expect_status(context, shardloss_scale_gradient(context, dl(output), dl(gradient), NULL, dl(output)),
+    expect_status(context,
+                  shardloss_scale_gradient(context, dl(output), dl(gradient), NULL, dl(output)),
                   SHARDLOSS_INVALID_ARGUMENT, "factor");
     release_scratch();
 }
@@ -170,6 +171,7 @@ static void bad_input_is_refused(void) {
 }
 
 int main(int argc, char **argv) {
-    const test tests[] = {TEST_AT(follows_the_formula, 1, 1), TEST_AT(scaling_rounds_once, 1, 1), TEST_AT(bad_input_is_refused, 1, 1)};
+    const test tests[] = {TEST_AT(follows_the_formula, 1, 1), TEST_AT(scaling_rounds_once, 1, 1),
+                          TEST_AT(bad_input_is_refused, 1, 1)};
     return run_in_both_shapes(argc, argv, tests, COUNT(tests));
 }

@@ -92,10 +92,11 @@ static factor factor_of(const void *address, unsigned order, int leading) {
 }
 
 /* Without a workspace, the real one may allocate, so this one refuses. */
-unsigned cublasGemmEx(struct cublasContext *handle, unsigned a_order, unsigned b_order, int m, int n,
-                      int k, const void *alpha, const void *a, unsigned a_type, int a_leading,
-                      const void *b, unsigned b_type, int b_leading, const void *beta, void *c,
-                      unsigned c_type, int c_leading, unsigned arithmetic, int algorithm) {
+unsigned cublasGemmEx(struct cublasContext *handle, unsigned a_order, unsigned b_order, int m,
+                      int n, int k, const void *alpha, const void *a, unsigned a_type,
+                      int a_leading, const void *b, unsigned b_type, int b_leading,
+                      const void *beta, void *c, unsigned c_type, int c_leading,
+                      unsigned arithmetic, int algorithm) {
     if (handle->context != current_context() || !handle->has_workspace)
         return NOT_INITIALIZED;
     if (m < 1 || n < 1 || k < 1 || a_leading < (a_order == SL_CUBLAS_OP_N ? m : k) ||
@@ -104,9 +105,16 @@ unsigned cublasGemmEx(struct cublasContext *handle, unsigned a_order, unsigned b
     if (a_type != b_type || c_type != SL_CUDA_R_32F || algorithm != SL_CUBLAS_GEMM_DEFAULT ||
         (a_type != SL_CUDA_R_32F && arithmetic != SL_CUBLAS_COMPUTE_32F))
         return NOT_SUPPORTED;
-    gemm g = {m, n, k, *(const float *)alpha, *(const float *)beta,
-              factor_of(a, a_order, a_leading), factor_of(b, b_order, b_leading),
-              factor_of(c, SL_CUBLAS_OP_N, c_leading), a_type, arithmetic};
+    gemm g = {m,
+              n,
+              k,
+              *(const float *)alpha,
+              *(const float *)beta,
+              factor_of(a, a_order, a_leading),
+              factor_of(b, b_order, b_leading),
+              factor_of(c, SL_CUBLAS_OP_N, c_leading),
+              a_type,
+              arithmetic};
     standin_enqueue(handle->stream, multiply, &g, sizeof g);
     return 0;
 }

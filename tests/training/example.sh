@@ -4,6 +4,7 @@
 set -euo pipefail
 folder=$(mktemp -d "$PWD/example.XXXXXX")
 trap 'rm -rf "$folder"' EXIT
+# shellcheck disable=SC2016 # the backquotes are Markdown's
 sed -n '/^```c$/,/^```$/{/^```c$/d;/^```$/q;p}' "${srcdir:?}/docs/linear.md" >"$folder/example.c"
 ./libtool --silent --tag=CC --mode=link mpicc -Wall -Werror -I"$srcdir/include" \
     "$folder/example.c" libshardloss.la -o "$folder/example"

@@ -27,10 +27,10 @@ static DLTensor *matrix(DLDataType type, int64_t rows, int64_t columns) {
 
 /* Only the last rank makes the change. */
 #define REFUSED(change, words) REFUSED_WITH(0, 0, change, words)
-#define REFUSED_WITH(features, options, change, words)                                                                  \
+#define REFUSED_WITH(features, options, change, words)                                             \
     do {                                                                                           \
         describe("%s", #change);                                                                   \
-        layer *l = layer_with(PLAIN_CONTEXT, features, options);                                                \
+        layer *l = layer_with(PLAIN_CONTEXT, features, options);                                   \
         if (on_last_rank())                                                                        \
             (void)(change);                                                                        \
         layer_refused(l, words);                                                                   \
@@ -48,7 +48,8 @@ static void bad_layers_are_refused(void) {
     REFUSED(l->linear.bias = matrix(F32, classes, 1), "bias|shape");
     REFUSED(l->linear.bias_gradient = matrix(F32, classes, 1), "no bias");
     REFUSED(l->linear.hidden_gradient = matrix(F32, ROWS - 1, WIDTH), "hidden_gradient|shape");
-    REFUSED(l->linear.weight_gradient = dl(l->student.inputs[WEIGHT]), "weight_gradient overlaps weight");
+    REFUSED(l->linear.weight_gradient = dl(l->student.inputs[WEIGHT]),
+            "weight_gradient overlaps weight");
     REFUSED(l->linear.hidden_gradient->strides = one_row, "hidden_gradient|overlap");
     REFUSED(l->linear.top_classes = matrix(I64, ROWS, VOCAB + 1), "k is 501");
     REFUSED(l->linear.top_classes = matrix(F32, ROWS, 2), "top_classes|int64");
@@ -187,10 +188,16 @@ static void whole_logits_are_never_held(void) {
 
 int main(int argc, char **argv) {
     const test tests[] = {
-        TEST(bad_layers_are_refused),          TEST(bad_label_in_the_last_chunk),
-        TEST_AT(options_that_do_not_go_together, 1, 2), TEST_AT(a_wider_teacher_needs_a_vocab_size, 1, 2), TEST_OF_RANKS(ranks_must_agree),       TEST_AT(transport_needs_a_sum, 2, 2),
-        TEST(nan_shows_on_every_rank),         TEST_AT(one_rank_fails, 1, 2),
-        TEST(repeated_call_allocates_nothing), TEST_AT(whole_logits_are_never_held, 1, 1),
+        TEST(bad_layers_are_refused),
+        TEST(bad_label_in_the_last_chunk),
+        TEST_AT(options_that_do_not_go_together, 1, 2),
+        TEST_AT(a_wider_teacher_needs_a_vocab_size, 1, 2),
+        TEST_OF_RANKS(ranks_must_agree),
+        TEST_AT(transport_needs_a_sum, 2, 2),
+        TEST(nan_shows_on_every_rank),
+        TEST_AT(one_rank_fails, 1, 2),
+        TEST(repeated_call_allocates_nothing),
+        TEST_AT(whole_logits_are_never_held, 1, 1),
     };
     return run_once(argc, argv, tests, COUNT(tests));
 }

@@ -161,7 +161,8 @@ static void place_teacher(layer *l, rng *random, rng *own, bool has_bias) {
     }
     DLDataType type = draw_type(l, random);
     for (int part = 0; part < (has_bias ? LAYER_PARTS : BIAS); part++) {
-        h->inputs[part] = new_part(l, h, part, h->shard.columns, type, l->recipe.drawn ? own : NULL);
+        h->inputs[part] =
+            new_part(l, h, part, h->shard.columns, type, l->recipe.drawn ? own : NULL);
         fill_input(l, h, part);
     }
     l->linear.teacher_hidden = dl(h->inputs[HIDDEN]);

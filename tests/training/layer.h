@@ -18,11 +18,11 @@ typedef enum layer_form {
 
 typedef enum layer_option {
     NORMALIZED = 1 << 0,
-    SAMPLED = 1 << 1,  /* the weight and the bias have other rows between the shard's */
-    UPDATED = 1 << 2,  /* AdamW in place of the weight's gradient */
-    UNSUMMED = 1 << 3, /* the test sums the hidden states' gradient */
-    GATHERED = 1 << 4, /* each rank passes some of the rows, which have one axis */
-    TWO_PASSES = 1 << 5, /* forward saves records for backward */
+    SAMPLED = 1 << 1,      /* the weight and the bias have other rows between the shard's */
+    UPDATED = 1 << 2,      /* AdamW in place of the weight's gradient */
+    UNSUMMED = 1 << 3,     /* the test sums the hidden states' gradient */
+    GATHERED = 1 << 4,     /* each rank passes some of the rows, which have one axis */
+    TWO_PASSES = 1 << 5,   /* forward saves records for backward */
     SCALED_LATER = 1 << 6, /* the weight's gradient has a rest, and the test then takes a third */
 } layer_option;
 

@@ -19,8 +19,8 @@ static DLTensor *own_rows(const layer *l, const DLTensor *whole) {
     if (!whole || whole->ndim == 0 || whole->shape[0] != l->trial->batch->rows)
         return (DLTensor *)whole;
     DLTensor *part = memcpy(scratch(1, sizeof *part), whole, sizeof *part);
-    part->shape = memcpy(scratch(MOST_AXES, sizeof(int64_t)), whole->shape,
-                         whole->ndim * sizeof(int64_t));
+    part->shape =
+        memcpy(scratch(MOST_AXES, sizeof(int64_t)), whole->shape, whole->ndim * sizeof(int64_t));
     part->shape[0] = l->own_rows;
     int64_t stride = whole->strides ? whole->strides[0] : whole->ndim > 1 ? whole->shape[1] : 1;
     int64_t skipped = l->own_rows ? l->first_row * stride * (whole->dtype.bits / 8) : 0;
@@ -35,14 +35,19 @@ static arguments arguments_of(const layer *l) {
     arguments a = {l->linear, l->trial->problem, l->trial->upstream, l->trial->results};
     if (!layer_is(l, GATHERED))
         return a;
-    const DLTensor **inputs[] = {
-        &a.linear.hidden,         &a.linear.teacher_hidden, &a.problem.labels,
-        &a.problem.label_weights, &a.problem.row_weights,   &a.problem.row_temperatures,
-        &a.upstream.row_loss,     &a.upstream.log_probs,    &a.upstream.entropy,
-        &a.upstream.lse};
-    DLTensor **outputs[] = {&a.linear.hidden_gradient, &a.linear.top_classes, &a.results.row_loss,
-                            &a.results.row_z_loss,     &a.results.log_probs,  &a.results.entropy,
-                            &a.results.lse,            &a.results.argmax};
+    const DLTensor **inputs[] = {&a.linear.hidden,       &a.linear.teacher_hidden,
+                                 &a.problem.labels,      &a.problem.label_weights,
+                                 &a.problem.row_weights, &a.problem.row_temperatures,
+                                 &a.upstream.row_loss,   &a.upstream.log_probs,
+                                 &a.upstream.entropy,    &a.upstream.lse};
+    DLTensor **outputs[] = {&a.linear.hidden_gradient,
+                            &a.linear.top_classes,
+                            &a.results.row_loss,
+                            &a.results.row_z_loss,
+                            &a.results.log_probs,
+                            &a.results.entropy,
+                            &a.results.lse,
+                            &a.results.argmax};
     for (size_t i = 0; i < COUNT(inputs); i++)
         *inputs[i] = own_rows(l, *inputs[i]);
     for (size_t i = 0; i < COUNT(outputs); i++)
@@ -72,12 +77,12 @@ static shardloss_status sum(void *user, DLTensor *values) {
     l->sums++;
     expect_in_workspace(l, values);
     bool on_host = values->device.device_type == kDLCPU;
-    DLTensor copy = {scratch(values->shape[0], sizeof(float)), {kDLCPU, 0}, 1, F32, values->shape,
-                     NULL, 0};
+    DLTensor copy = {
+        scratch(values->shape[0], sizeof(float)), {kDLCPU, 0}, 1, F32, values->shape, NULL, 0};
     require(on_host ? !clFinish(info_of(context).queue)
                     : !shardloss_readback(context, values, &copy, NULL));
-    MPI_Allreduce(MPI_IN_PLACE, on_host ? values->data : copy.data, (int)values->shape[0], MPI_FLOAT,
-                  MPI_SUM, MPI_COMM_WORLD);
+    MPI_Allreduce(MPI_IN_PLACE, on_host ? values->data : copy.data, (int)values->shape[0],
+                  MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
     return on_host ? SHARDLOSS_OK : shardloss_upload(context, &copy, values, NULL);
 }
 
@@ -86,7 +91,8 @@ shardloss_status layer_prepare(layer *l) {
     if (l->recipe.form == BLOCKING_CALL || l->totals)
         return SHARDLOSS_OK;
     cl_command_queue queue = t->placement.layout.queue;
-    l->totals = tensor_new(F64, (dimensions){1, {SHARDLOSS_TOTALS}, NO_AXIS}, (layout){.queue = queue});
+    l->totals =
+        tensor_new(F64, (dimensions){1, {SHARDLOSS_TOTALS}, NO_AXIS}, (layout){.queue = queue});
     t->results.totals = dl(l->totals);
     l->steps.wait = l->recipe.form == WAITING_CALL;
     arguments a = arguments_of(l);
@@ -130,10 +136,9 @@ shardloss_status layer_call(layer *l) {
     shardloss_status status =
         l->recipe.form == BLOCKING_CALL
             ? shardloss_linear_loss(t->context, &a.linear, &a.problem, &a.upstream, results)
-        : layer_is(l, TWO_PASSES)
-            ? two_passes(l, &a, results)
-            : shardloss_linear_enqueue(t->context, &a.linear, &a.problem, &a.upstream, results,
-                                       &l->steps);
+        : layer_is(l, TWO_PASSES) ? two_passes(l, &a, results)
+                                  : shardloss_linear_enqueue(t->context, &a.linear, &a.problem,
+                                                             &a.upstream, results, &l->steps);
     t->results.loss = a.results.loss;
     t->results.z_loss = a.results.z_loss;
     t->results.sum = a.results.sum;

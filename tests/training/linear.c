@@ -157,7 +157,10 @@ static void threads_give_the_same_bits(void) {
 static void many_chunks_round_once(void) {
     const DLDataType types[] = {BF16, F16};
     for (size_t i = 0; i < 2 * COUNT(types); i++) {
-        layer_recipe wanted = {{2, {400, 40}, 1}, 8, types[i / 2], .context = CALLERS_QUEUE,
+        layer_recipe wanted = {{2, {400, 40}, 1},
+                               8,
+                               types[i / 2],
+                               .context = CALLERS_QUEUE,
                                .options = i % 2 ? SCALED_LATER : 0};
         layer *l = layer_new(&(rng){5}, wanted);
         l->linear.chunk_rows = in_gpu_shape() ? 20 : 2;

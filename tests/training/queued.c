@@ -11,8 +11,8 @@
 enum { ROWS = 30, VOCAB = 200, CHUNKS = 3 };
 
 static layer *queued_layer(unsigned features, unsigned options) {
-    layer_recipe wanted = {{2, {ROWS, VOCAB}, 1}, 8,       BF16,       features,
-                           CALLERS_QUEUE,         false,   options,    QUEUED_CALL};
+    layer_recipe wanted = {{2, {ROWS, VOCAB}, 1}, 8,     BF16,    features,
+                           CALLERS_QUEUE,         false, options, QUEUED_CALL};
     layer *l = layer_new(&(rng){5}, wanted);
     l->linear.gather_rows = options & GATHERED ? ROWS : 0;
     l->linear.chunk_rows = ROWS / CHUNKS * (options & GATHERED ? world_ranks() : 1);
@@ -65,7 +65,8 @@ static void a_warm_call_never_waits(void) {
         describe("case %zu", i);
         layer *l = warm_layer(cases[i][0], cases[i][1]);
         tensors_before_call();
-        expect_ok(l->trial->context, (on_cuda() ? capture_and_replay : call_behind_a_closed_gate)(l));
+        expect_ok(l->trial->context,
+                  (on_cuda() ? capture_and_replay : call_behind_a_closed_gate)(l));
         tensors_after_call();
         layer_check(l);
     }

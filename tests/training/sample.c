@@ -21,13 +21,14 @@ static tensor *list_of(DLDataType type, int64_t length, context_kind kind) {
 
 /* A class's weight is its number, so the new weights name the whole sample. */
 static sampling sampling_new(context_kind kind, shard mine, double rate) {
-    sampling s = {shared_context(kind),         SHARDLOSS_PROBLEM_INIT,
-                  SHARDLOSS_SAMPLE_INIT,        list_of(I64, ROWS, kind),
-                  list_of(I64, mine.columns, kind), list_of(I64, ROWS, kind),
-                  list_of(F64, VOCAB, kind)};
+    sampling s = {
+        shared_context(kind),     SHARDLOSS_PROBLEM_INIT,           SHARDLOSS_SAMPLE_INIT,
+        list_of(I64, ROWS, kind), list_of(I64, mine.columns, kind), list_of(I64, ROWS, kind),
+        list_of(F64, VOCAB, kind)};
     rng random = {1};
     for (int64_t row = 0; row < ROWS; row++)
-        tensor_set(s.labels, row, 0, row % 9 ? (double)draw_integer(&random, 0, VOCAB - 1) : IGNORED);
+        tensor_set(s.labels, row, 0,
+                   row % 9 ? (double)draw_integer(&random, 0, VOCAB - 1) : IGNORED);
     tensor_set(s.labels, 1, 0, VOCAB - 1);
     tensor *weights = list_of(F32, VOCAB, kind);
     for (int64_t j = 0; j < VOCAB; j++)
@@ -37,8 +38,9 @@ static sampling sampling_new(context_kind kind, shard mine, double rate) {
     s.problem.ignore_index = IGNORED;
     s.problem.start = mine.start;
     s.problem.vocab_size = VOCAB;
-    s.sample = (shardloss_sample){sizeof s.sample, rate, 11, 3, mine.columns, dl(s.rows),
-                                  dl(s.new_labels), dl(s.new_weights), 0, 0, 0};
+    s.sample = (shardloss_sample){
+        sizeof s.sample,   rate, 11, 3, mine.columns, dl(s.rows), dl(s.new_labels),
+        dl(s.new_weights), 0,    0,  0};
     return s;
 }
 

@@ -83,10 +83,11 @@ static bool open_library(sl_blas *blas, sl_error *error) {
     static const char *const names[] = {FUNCTIONS(SL_FUNCTION_NAME) NULL};
     void *library = dlopen(LIBRARY, RTLD_NOW);
     if (!library)
-        return sl_fail(error, SHARDLOSS_DEVICE_ERROR,
-                       "the fused output layer needs CLBlast (Debian's libclblast1) on this device: "
-                       "%s",
-                       dlerror());
+        return sl_fail(
+            error, SHARDLOSS_DEVICE_ERROR,
+            "the fused output layer needs CLBlast (Debian's libclblast1) on this device: "
+            "%s",
+            dlerror());
     blas->handle = calloc(1, sizeof(clblast));
     return blas->handle
                ? sl_find_functions(library, LIBRARY, names, blas->handle, error)

@@ -46,7 +46,8 @@ static void multiply(sl_blas *blas, const sl_product *product, sl_error *error) 
     const cublas *library = blas->handle;
     if (!sl_cuda_enter(blas->device, error))
         return;
-    unsigned status = library->call.cublasSetStream_v2(library->handle, sl_cuda_stream(blas->device));
+    unsigned status =
+        library->call.cublasSetStream_v2(library->handle, sl_cuda_stream(blas->device));
     if (!status)
         status =
             library->call.cublasSetWorkspace_v2(library->handle, blas->spare.memory, SPARE_BYTES);
@@ -60,8 +61,11 @@ static bool open_library(sl_blas *blas, sl_error *error) {
     const char *const *usable = files + (sl_cuda_generation() < 13);
     void *file = sl_cuda_open_library(usable);
     if (!file)
-        return sl_fail(error, SHARDLOSS_DEVICE_ERROR,
-                       "the fused output layer needs cuBLAS, and %s did not load. It comes with the CUDA toolkit and with PyTorch's CUDA wheels: set CUDA_HOME or LD_LIBRARY_PATH", *usable);
+        return sl_fail(
+            error, SHARDLOSS_DEVICE_ERROR,
+            "the fused output layer needs cuBLAS, and %s did not load. It comes with the CUDA "
+            "toolkit and with PyTorch's CUDA wheels: set CUDA_HOME or LD_LIBRARY_PATH",
+            *usable);
     cublas *library = blas->handle = calloc(1, sizeof *library);
     if (!library)
         return sl_fail(error, SHARDLOSS_OUT_OF_MEMORY, "cannot allocate host memory for cuBLAS");

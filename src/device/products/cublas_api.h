@@ -25,8 +25,8 @@ typedef struct sl_cublas_functions {
     unsigned (*cublasDestroy_v2)(struct cublasContext *handle);
     unsigned (*cublasSetStream_v2)(struct cublasContext *handle, struct CUstream_st *stream);
     unsigned (*cublasSetWorkspace_v2)(struct cublasContext *handle, void *memory, size_t bytes);
-    unsigned (*cublasGemmEx)(struct cublasContext *handle, unsigned a_order, unsigned b_order, int m,
-                             int n, int k, const void *alpha, const void *a, unsigned a_type,
+    unsigned (*cublasGemmEx)(struct cublasContext *handle, unsigned a_order, unsigned b_order,
+                             int m, int n, int k, const void *alpha, const void *a, unsigned a_type,
                              int a_leading, const void *b, unsigned b_type, int b_leading,
                              const void *beta, void *c, unsigned c_type, int c_leading,
                              unsigned arithmetic, int algorithm);

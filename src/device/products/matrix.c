@@ -29,7 +29,8 @@ static void map_rows(const sl_tensor *tensor, int row_axes, row_map *map) {
         long length = tensor->shape[axis], last = map->axes - 1;
         if (length == 1)
             continue;
-        if (map->lengths[last] > 1 && length && map->strides[last] != length * tensor->strides[axis])
+        if (map->lengths[last] > 1 && length &&
+            map->strides[last] != length * tensor->strides[axis])
             map->lengths[last = map->axes++] = 1;
         map->lengths[last] *= length;
         map->strides[last] = tensor->strides[axis];

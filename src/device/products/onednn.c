@@ -81,7 +81,8 @@ static dnnl_status_t describe_product(const onednn *d, plan *p, const_dnnl_primi
 }
 #endif
 
-static bool add_operand(const onednn *d, plan *p, int operand, const sl_matrix *m, sl_error *error) {
+static bool add_operand(const onednn *d, plan *p, int operand, const sl_matrix *m,
+                        sl_error *error) {
     static const int roles[] = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST};
     sl_blas_layout layout = sl_blas_layout_of(m);
     dnnl_dims_t lengths = {m->rows, m->columns}, strides = {1, 1};

@@ -15,6 +15,7 @@
 #define HAS_F64 0
 #endif
 #pragma OPENCL FP_CONTRACT OFF
+#pragma clang diagnostic ignored "-Wconstant-logical-operand" /* variants are made of those */
 
 #define KERNEL kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void
 #define KERNEL_WITHIN(registers) KERNEL /* that may take so many registers a member */

@@ -17,7 +17,8 @@ INLINE void emit_batch(const formula *f, const whole_row *w, const unit *u, span
     batch b;
     load_batch(&b, u, s, form, first);
     EACH(i, batch_packs(form)) {
-        if (!in_batch(u, s, form, first, i))
+        /* A shifted batch is short, and storing its first pack again costs less than a branch. */
+        if (form != FORM_SHIFTED && !in_batch(u, s, form, first, i))
             continue;
         element elements[LANES];
         real outputs[LANES];
@@ -43,12 +44,15 @@ STAGE void emit_classes(const formula *f, const whole_row *w, const unit *u) {
     if (!u->is_active)
         return;
     span s = span_of(u, 0, u->begin_padding, VIEW_OUTPUT, true);
-    bool is_aligned = !shift_of(span_track(u->views[VIEW_LOGITS], TYPE, s, FORM_ALIGNED));
-    if (HAS_BODIES && !HAS_OTHER && is_aligned)
-        emit_packs(f, w, u, s, FORM_ALIGNED);
-    else if (HAS_BODIES)
-        emit_packs(f, w, u, s, FORM_SHIFTED);
     emit_packs(f, w, u, s, FORM_SINGLE);
+    if (HAS_BODIES) {
+        if (HAS_OTHER)
+            emit_packs(f, w, u, s, FORM_EITHER);
+        else if (shift_of(span_track(u->views[VIEW_LOGITS], TYPE, s, FORM_SHIFTED)))
+            emit_packs(f, w, u, s, FORM_SHIFTED);
+        else
+            emit_packs(f, w, u, s, FORM_ALIGNED);
+    }
 }
 
 /* The padding, or all of a row that is not active. */
@@ -73,8 +77,9 @@ STAGE void hold_labels(const formula *f, const whole_row *w, const job *j, const
         if (at < 0)
             continue;
         label found = load_label(f, u, at);
-        *held_output(j, u, entry) = found.slope * output_of(f, &w->r, &w->k, found.e, true,
-                                                            entry_mass(j, u, entry), PRECISION_FULL);
+        *held_output(j, u, entry) =
+            found.slope *
+            output_of(f, &w->r, &w->k, found.e, true, entry_mass(j, u, entry), PRECISION_FULL);
     }
 }
 
@@ -94,6 +99,7 @@ STAGE void complete_row(const formula *f, whole_row *w, const job *j, const unit
 /* The labels' outputs are made before the inputs may be overwritten, and stored afterwards. The
  * whole group must call this. */
 INLINE void emit_unit(const formula *f, const record *r, const job *j, const unit *u) {
+    emit_zeros(u);
     whole_row w;
     w.r = *r;
     complete_row(f, &w, j, u);
@@ -102,7 +108,6 @@ INLINE void emit_unit(const formula *f, const record *r, const job *j, const uni
         group_barrier();
     }
     emit_classes(f, &w, u);
-    emit_zeros(u);
     if (EMITS_LABELS) {
         group_barrier();
         store_labels(j, u);

@@ -15,7 +15,8 @@ INLINE void raise_maxima(const formula *f, record *r, real logit, real other) {
 
 INLINE void offer_best(record *r, const job *j, const unit *u, real logit, int at) {
     ulong whole = (ulong)(j->start + u->begin + at);
-    record_keep_best(r, logit, (real)(uint)(whole / CLASS_SPLIT), (real)(uint)(whole % CLASS_SPLIT));
+    record_keep_best(r, logit, (real)(uint)(whole / CLASS_SPLIT),
+                     (real)(uint)(whole % CLASS_SPLIT));
 }
 
 /* The batch's lowest class that holds `logit`. */
@@ -29,8 +30,14 @@ INLINE int find_in_batch(const batch *b, const unit *u, span s, int form, real l
     return class_of(s, form, b->index[0] + found / lanes * u->team) + found % lanes;
 }
 
-INLINE void scan_batch(const formula *f, record *r, const job *j, const unit *u, span s, int form,
-                       int first) {
+/* The largest logit that a member has met, at its lowest class. */
+typedef struct {
+    real logit;
+    int at;
+} best_so_far;
+
+INLINE void scan_batch(const formula *f, record *r, best_so_far *best, const unit *u, span s,
+                       int form, int first) {
     batch b;
     load_batch(&b, u, s, form, first);
     real top = -INFINITY, other_top = -INFINITY;
@@ -40,8 +47,10 @@ INLINE void scan_batch(const formula *f, record *r, const job *j, const unit *u,
             other_top = largest_lane(&b.other[i], OTHER_TYPE, form, other_top);
     }
     raise_maxima(f, r, top, other_top);
-    if (HAS(FEATURE_ARGMAX) && top >= r->field[FIELD_BEST])
-        offer_best(r, j, u, top, find_in_batch(&b, u, s, form, top));
+    if (HAS(FEATURE_ARGMAX) && top > best->logit) {
+        best->logit = top;
+        best->at = find_in_batch(&b, u, s, form, top);
+    }
     record sums = *r;
     record_clear_sums(f, &sums);
     record *into = TYPE == TYPE_F64 ? r : &sums; /* f64 has bits to spare, and no registers */
@@ -64,12 +73,18 @@ INLINE void scan_packs(const formula *f, record *r, const job *j, const unit *u,
     const int step = batch_packs(form) * u->team, packs = packs_of(s, form);
     ROLLED for (int first = u->member; first < packs;) {
         int stop = first + STRETCH_BATCHES * step < packs ? first + STRETCH_BATCHES * step : packs;
+        best_so_far best = {-INFINITY, 0};
+        record stretch = *r;
+        record_clear_sums(f, &stretch);
         leave_record(seat, r);
-        record_clear_sums(f, r);
         ROLLED for (; first < stop; first += step) {
-            scan_batch(f, r, j, u, s, form, first);
+            scan_batch(f, &stretch, &best, u, s, form, first);
         }
-        merge_record(f, r, seat);
+        take_record(r, seat);
+        record_rebase(f, r, stretch.field[FIELD_MAX], stretch.field[FIELD_TEACHER_MAX]);
+        record_add(f, r, &stretch);
+        if (HAS(FEATURE_ARGMAX))
+            offer_best(r, j, u, best.logit, best.at);
     }
 }
 

@@ -1,8 +1,9 @@
 /* Select: a row's job.k largest logits, by one group in one pass.
  *
  * Members add to a *list* whatever beats a bound. When the list is full it is sorted and cut to k,
- * and its last becomes the bound. A list holds 2k or more, so each sort is paid for by k new logits.
- * The order of logits is total, so the result does not depend on which member comes first. */
+ * and its last becomes the bound. A list holds 2k or more, so each sort is paid for by k new
+ * logits. The order of logits is total, so the result does not depend on which member comes first.
+ */
 
 typedef struct {
     real logit;
@@ -19,7 +20,8 @@ enum {
     SLOTS_A_CANDIDATE = 8 /* more would mean fewer sorts, but longer ones */
 };
 
-/* A list too long for the group's memory keeps only classes, two in each of the row's candidates. */
+/* A list too long for the group's memory keeps only classes, two in each of the row's candidates.
+ */
 typedef struct {
     LOCAL real *near_logits;
     LOCAL long *near_classes;

@@ -12,10 +12,10 @@ STAGE void start_record(const formula *f, record *r, const job *j, const unit *u
 }
 
 INLINE void walk(const job *j, int phases, GLOBAL uchar *const *views, GLOBAL uchar *workspace,
- GLOBAL uchar *records, GLOBAL const uchar *first_round, LOCAL real *seats) {
+                 GLOBAL uchar *records, GLOBAL const uchar *first_round, LOCAL real *seats) {
     const formula f = formula_of(FEATURES, j->constants);
-    ROLLED for (long round = group_id(), rounds = count_rounds(j); round < rounds;
-                round += group_count()) {
+    ROLLED for (uint round = (uint)group_id(), rounds = count_rounds(j); round < rounds;
+                round += (uint)group_count()) {
         unit u = unit_of(j, workspace, round, member_id());
         open_view(&u, j, VIEW_LOGITS, views[VIEW_LOGITS]);
         if (HAS_OTHER)
@@ -39,11 +39,12 @@ INLINE void walk(const job *j, int phases, GLOBAL uchar *const *views, GLOBAL uc
 #define REGISTERS (TYPE == TYPE_F64 || ACROSS || (FEATURES & ~PLAIN_FEATURES) ? 128 : 64)
 
 #define WALKER(name, phases)                                                                       \
-    KERNEL_WITHIN(REGISTERS) name(const job j, GLOBAL uchar *logits, GLOBAL uchar *other, GLOBAL uchar *output,      \
-                GLOBAL uchar *workspace, GLOBAL uchar *records, GLOBAL uchar *first_round) {       \
+    KERNEL_WITHIN(REGISTERS)                                                                       \
+    name(const job j, GLOBAL uchar *logits, GLOBAL uchar *other, GLOBAL uchar *output,             \
+         GLOBAL uchar *workspace, GLOBAL uchar *records, GLOBAL uchar *first_round) {              \
         SHARED real seats[SEATS_REALS];                                                            \
-        GLOBAL uchar *const views[VIEWS] = {logits, other, output};                                   \
-        walk(&j, phases, views, workspace, records, first_round, seats);                                         \
+        GLOBAL uchar *const views[VIEWS] = {logits, other, output};                                \
+        walk(&j, phases, views, workspace, records, first_round, seats);                           \
     }
 
 WALKER(scan, PHASE_SCAN)

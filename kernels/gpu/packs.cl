@@ -4,7 +4,7 @@
  * view. Built with TYPE, OTHER_TYPE, FEATURES and ACROSS. */
 
 /* A processor that only emulates a group gains nothing from straight code, and builds it slowly. */
-#if defined(__x86_64__) || defined(__aarch64__)
+#if defined(__x86_64__) || defined(__aarch64__) || defined(SIMULATED)
 #define STAGE NOT_INLINE
 #define STRAIGHT ROLLED
 #else
@@ -21,15 +21,16 @@
 enum {
     VECTOR_BYTES = 16,
     VECTOR_WORDS = 4,
-    LANES = HAS_OTHER && LANES_OF(OTHER_TYPE) > LANES_OF(TYPE) ? LANES_OF(OTHER_TYPE)
-                                                               : LANES_OF(TYPE)
+    LANES =
+        HAS_OTHER && LANES_OF(OTHER_TYPE) > LANES_OF(TYPE) ? LANES_OF(OTHER_TYPE) : LANES_OF(TYPE)
 };
 
 /* How a view's packs lie in memory. */
 enum {
     FORM_SINGLE,  /* a pack is one element, at any stride */
     FORM_ALIGNED, /* it starts on a vector */
-    FORM_SHIFTED  /* it may start inside one, and then takes one vector more to load */
+    FORM_SHIFTED, /* it starts inside one, and so takes one vector more to load */
+    FORM_EITHER   /* of those two */
 };
 
 INLINE int lanes_of(int form) {
@@ -101,13 +102,16 @@ INLINE pack load_pack(track t, int type, int form, int index) {
         }
         return p;
     }
-    const int vectors = vectors_of(type), shift = form == FORM_SHIFTED ? shift_of(t) : 0;
+    const int vectors = vectors_of(type), shift = form == FORM_ALIGNED ? 0 : shift_of(t);
     GLOBAL const uint4 *from = (GLOBAL const uint4 *)(t.first - shift) + (long)index * vectors;
     EACH(v, vectors) {
         set_vector(&p, v, from[v]);
     }
-    if (form == FORM_SHIFTED) {
-        set_vector(&p, vectors, shift ? from[vectors] : get_vector(&p, 0));
+    if (form != FORM_ALIGNED) {
+        uint4 more = {0, 0, 0, 0};
+        if (form == FORM_SHIFTED || shift)
+            more = from[vectors];
+        set_vector(&p, vectors, more);
         shift_down(&p, type, shift);
     }
     return p;

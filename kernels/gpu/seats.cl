@@ -10,7 +10,8 @@ STAGE void leave_record(LOCAL real *seat, const record *r) {
     }
 }
 
-STAGE void take_record(record *r, LOCAL const real *seat) {
+/* Without `volatile`, a compiler would keep a member's own record in registers as well. */
+STAGE void take_record(record *r, LOCAL const volatile real *seat) {
     int line = 0;
     EACH_FIELD(i) {
         if (record_uses(i, FEATURES))

@@ -6,7 +6,7 @@
 
 typedef struct {
     int team, member; /* how many it has, and which of them this is */
-    long row, part;
+    int row, part;
     int begin_padding, length; /* counted from `begin`; a row past the job's end has no length */
     long begin;
     bool is_active;
@@ -35,20 +35,21 @@ INLINE track find_track(const job *j, int view, GLOBAL uchar *buffer, long row, 
     return t;
 }
 
-/* A *round* is what a group does at a time: a unit for each of its teams. */
-INLINE long count_rounds(const job *j) {
-    int teams = j->team > 0 ? GROUP / (int)j->team : 1;
-    return (j->rows + teams - 1) / teams * j->parts;
+/* A *round* is what a group does at a time: a unit for each of its teams. A job has fewer than
+ * 2^31 units. */
+INLINE uint count_rounds(const job *j) {
+    uint teams = j->team > 0 ? GROUP / (uint)j->team : 1;
+    return ((uint)j->rows + teams - 1) / teams * (uint)j->parts;
 }
 
 /* It has no views yet. */
-STAGE unit unit_of(const job *j, GLOBAL uchar *workspace, long round, int group_member) {
+STAGE unit unit_of(const job *j, GLOBAL uchar *workspace, uint round, uint group_member) {
+    const uint team = (uint)j->team, teams = GROUP / team, parts = (uint)j->parts;
     unit u;
-    u.team = (int)j->team;
-    const int teams = GROUP / u.team;
-    u.member = ACROSS ? group_member / teams : group_member & (u.team - 1);
-    u.row = round / j->parts * teams + (ACROSS ? group_member & (teams - 1) : group_member / u.team);
-    u.part = round % j->parts;
+    u.team = team;
+    u.member = ACROSS ? group_member / teams : group_member & (team - 1);
+    u.row = round / parts * teams + (ACROSS ? group_member & (teams - 1) : group_member / team);
+    u.part = round % parts;
     u.begin = u.part * j->part_length;
     u.length = u.row < j->rows ? (int)clamped(j->width - u.begin, 0, j->part_length) : 0;
     u.begin_padding = (int)clamped(j->count - u.begin, 0, u.length);
@@ -160,15 +161,16 @@ INLINE pack load_span_pack(track t, int type, span s, int form, int index) {
 /* A *batch* is the packs whose loads a member has in flight together, a team apart. */
 enum { MOST_BATCH = ACROSS ? 2 * UNROLL : UNROLL };
 
-/* As many as fill the registers of UNROLL vectors. In f64 the arithmetic sets the pace, and needs
- * the registers itself. */
+/* As many as fill the registers of UNROLL vectors. In f64 the arithmetic sets the pace, and
+ * needs the registers itself. */
 INLINE int batch_packs(int form) {
-    int size = HAS_OTHER ? vectors_of(TYPE) + vectors_of(OTHER_TYPE) : form == FORM_ALIGNED ? 1 : 2;
+    const int vectors =
+        vectors_of(TYPE) + (HAS_OTHER ? vectors_of(OTHER_TYPE) : form == FORM_SHIFTED);
     if (TYPE == TYPE_F64)
         return 1;
-    if (form == FORM_SINGLE && ACROSS)
-        return HAS_OTHER ? UNROLL : MOST_BATCH;
-    return (UNROLL + size - 1) / size;
+    if (form == FORM_SINGLE)
+        return ACROSS ? MOST_BATCH / (1 + HAS_OTHER) : (UNROLL + 1) / 2;
+    return (UNROLL + vectors - 1) / vectors;
 }
 
 typedef struct {
@@ -180,9 +182,9 @@ INLINE bool in_batch(const unit *u, span s, int form, int first, int i) {
     return i == 0 || first + i * u->team < packs_of(s, form);
 }
 
-/* `form` is the logits'. In a body, the other inputs may always be shifted. */
+/* `form` is the logits'. In a body, the other inputs may lie either way. */
 INLINE int form_beside(int form) {
-    return form == FORM_SINGLE ? FORM_SINGLE : FORM_SHIFTED;
+    return form == FORM_SINGLE ? FORM_SINGLE : FORM_EITHER;
 }
 
 INLINE void load_batch(batch *b, const unit *u, span s, int form, int first) {
@@ -195,7 +197,8 @@ INLINE void load_batch(batch *b, const unit *u, span s, int form, int first) {
     }
 }
 
-/* The elements of a batch's pack `i`. All rows share the class weights, so these come from cache. */
+/* The elements of a batch's pack `i`. All rows share the class weights, so these come from cache.
+ */
 INLINE void unpack(element *elements, const formula *f, const unit *u, span s, int form,
                    const batch *b, int i) {
     pack weights;

@@ -93,8 +93,20 @@ static void fit(sl_walk *walk) {
     j->parts = sl_max(1, sl_divide_up(j->width, j->part_length));
 }
 
+/* Emit finds a long row in the cache only if few others were scanned meanwhile. So a fused launch
+ * has one group for each compute unit, unless more would fit or even those are far from it. */
+static bool keeps_to_cache(const sl_walk *walk) {
+    const sl_device *device = walk->device;
+    const job *j = &walk->job;
+    int64_t inputs = walk->features & FEATURE_OTHER ? 2 : 1;
+    int64_t bytes = j->width * walk->element_bytes * inputs * device->threads;
+    return j->phases == (PHASE_SCAN | PHASE_EMIT) && j->team == device->group &&
+           RESIDENT_GROUPS * bytes > device->cache_bytes && bytes <= 2 * device->cache_bytes;
+}
+
 static int64_t groups(const sl_walk *walk, int64_t rows) {
-    return groups_of_a_part(walk, rows) * walk->job.parts;
+    int64_t rounds = groups_of_a_part(walk, rows) * walk->job.parts;
+    return keeps_to_cache(walk) ? sl_min(rounds, walk->device->threads) : rounds;
 }
 
 const sl_walker sl_gpu_walker = {&scan_program,   &emit_program, &both_program,

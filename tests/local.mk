@@ -69,3 +69,4 @@ include tests/cuda/local.mk
 include tests/data/local.mk
 include tests/loss/local.mk
 include tests/training/local.mk
+include tests/walker/local.mk

@@ -7,7 +7,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-# As src/device/cuda/ gives them.
+# As src/device/cuda/compiler.c gives them.
 OPTIONS = ["--fmad=false", "--std=c++17", "-default-device"]
 
 
@@ -19,7 +19,7 @@ class CompileError(Exception):
 class Kernel:
     name: str
     registers: int
-    stack_bytes: int  # spills, and arrays that did not stay in registers
+    spilled_bytes: int
 
 
 class Tools:
@@ -52,9 +52,9 @@ class Tools:
             code = self._fetch(program, "CUBIN")
         finally:
             self.nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
-        pattern = r"entry function '(\w+)'.*?(\d+) bytes stack frame.*?Used (\d+) registers"
+        pattern = r"entry function '(\w+)'.*?(\d+) bytes spill stores.*?Used (\d+) registers"
         found = re.findall(pattern, log, re.DOTALL)
-        return code, [Kernel(name, int(registers), int(stack)) for name, stack, registers in found]
+        return code, [Kernel(name, int(registers), int(spill)) for name, spill, registers in found]
 
     def disassemble(self, code):
         """Each kernel's listing, by name."""

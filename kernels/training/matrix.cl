@@ -14,8 +14,9 @@ KERNEL convert(convert_job job, GLOBAL uchar *from, GLOBAL uchar *row_factors,
     EACH_RUN(job, row, column) convert_run(&job, buffers, row, column);
 }
 
-KERNEL adamw(adamw_job job, GLOBAL uchar *parameter, GLOBAL uchar *gradient, GLOBAL uchar *first,
-             GLOBAL uchar *second, GLOBAL uchar *picks) {
+KERNEL_WITHIN(64)
+adamw(adamw_job job, GLOBAL uchar *parameter, GLOBAL uchar *gradient, GLOBAL uchar *first,
+      GLOBAL uchar *second, GLOBAL uchar *picks) {
     GLOBAL uchar *buffers[] = {parameter, gradient, first, second, picks};
     EACH_RUN(job, row, column) adamw_run(&job, buffers, row, column);
 }
@@ -40,11 +41,12 @@ KERNEL measure(measure_job job, GLOBAL uchar *vectors, GLOBAL uchar *gradient,
 
 /* Leaves each row's own number in a list of picks, or -1 if it is ignored or the call is faulty. */
 KERNEL pick_live_rows(live_job job, GLOBAL uchar *workspace) {
+    GLOBAL long *picks = AT(long, workspace, job.picks);
+    bool is_faulty = job.rows > 0 && *AT(long, workspace, job.fault) != 0;
     for (long row = group_id() * GROUP + member_id(); row < job.rows;
          row += group_count() * GROUP) {
         bool is_ignored = job.active >= 0 && AT(float, workspace, job.active)[row] == 0;
-        AT(long, workspace, job.picks)
-        [row] = is_ignored || *AT(long, workspace, job.fault) ? -1 : row;
+        picks[row] = is_ignored || is_faulty ? -1 : row;
     }
 }
 

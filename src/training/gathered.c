@@ -155,7 +155,8 @@ static bool agree_on_rows(gathering *g, shardloss_context *context) {
         int64_t rows;
         uint64_t hash;
     } own = {g->rows, g->request.extra_options}, all[ranks];
-    if (!sl_gather_places(context, NULL, sl_host_place(&own), sl_host_place(all), sizeof own))
+    if (!sl_agree_on_error(context) ||
+        !sl_gather_places(context, NULL, sl_host_place(&own), sl_host_place(all), sizeof own))
         return false;
     for (int rank = 0; rank < ranks; rank++) {
         g->most_rows = sl_max(g->most_rows, all[rank].rows);

@@ -28,7 +28,9 @@ shardloss_status shardloss_linear_loss(shardloss_context *context, const shardlo
                                        const shardloss_upstream *upstream,
                                        shardloss_results *results) {
     sl_request loss = {.problem = problem, .upstream = upstream, .results = results};
-    return run(context, __func__, layer, loss, false);
+    /* A rank that gathers must not take another's first message for one of its own kind. */
+    return run(context, gathers(layer) ? "shardloss_linear_loss with gather_rows" : __func__, layer,
+               loss, false);
 }
 
 shardloss_status shardloss_linear_enqueue(shardloss_context *context, const shardloss_linear *layer,

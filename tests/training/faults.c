@@ -105,6 +105,7 @@ static void ranks_must_agree(void) {
     REFUSED(l->linear.normalize = 1, "disagree");
     REFUSED(l->linear.unsummed = 1, "disagree");
     REFUSED_WITH(0, GATHERED, l->linear.gather_rows = 99, "disagree|gather_rows");
+    REFUSED_WITH(0, GATHERED, l->linear.gather_rows = 0, "disagree");
     REFUSED(l->trial->problem.labels = labels_ending_in(1), "disagree|labels");
     REFUSED(l->trial->problem.start = 0, "cover");
 }

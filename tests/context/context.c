@@ -180,7 +180,7 @@ static void queue_can_be_changed(void) {
                   SHARDLOSS_INVALID_ARGUMENT, "another");
     expect_ok(context, shardloss_context_set_queue(context, sibling));
     release_queue(foreign);
-    release_queue(sibling);
+    clReleaseCommandQueue(sibling);
     expect_true(info_of(context).queue == sibling);
     expect_right_loss(context, (placement){even_shard(99), .layout.queue = sibling});
 }

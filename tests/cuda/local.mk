@@ -27,3 +27,24 @@ tests/cuda/nvrtc/embedded.h: $(standin_texts) kernels/embed.sh
 	    (cd $(srcdir) && $(SHELL) kernels/embed.sh $(standin_texts)) > $@.tmp && mv $@.tmp $@
 
 EXTRA_DIST += $(standin_texts) tests/cuda/on-standin
+
+# The programs that also run with SHARDLOSS_DEVICE=cuda, on the stand-in or on a GPU.
+CUDA_TESTS = \
+    tests/cuda/streams \
+    tests/context/context \
+    tests/data/events \
+    tests/data/multiplex \
+    tests/data/transfer \
+    tests/loss/cases \
+    tests/loss/random \
+    tests/loss/refusals
+AM_TESTS_ENVIRONMENT += export CUDA_TESTS='$(CUDA_TESTS)';
+
+RUN_BY_SCRIPTED_TESTS += tests/cuda/streams tests/cuda/strictness
+SCRIPTED_TESTS += tests/cuda/start.sh tests/cuda/suite.sh tests/cuda/toolkit.sh
+tests_cuda_streams_SOURCES = tests/cuda/streams.c $(DATA_COMMON)
+
+distclean-local: distclean-cuda
+.PHONY: distclean-cuda
+distclean-cuda:
+	rm -rf tests/cuda/cache tests/cuda/packages

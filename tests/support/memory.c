@@ -46,13 +46,19 @@ cl_command_queue new_queue(cl_command_queue_properties properties) {
     require(context);
     cl_command_queue created = clCreateCommandQueue(context, device, properties, NULL);
     require(created);
-    clReleaseContext(context);
     shardloss_context_destroy(chooser);
     return created;
 }
 
+/* The context goes only now: on Intel's runtime, a queue alone does not keep it usable. */
 void release_queue(cl_command_queue queue) {
-    require(on_cuda() ? !CUDA(cuStreamDestroy_v2((CUstream)queue)) : !clReleaseCommandQueue(queue));
+    cl_context context = NULL;
+    if (on_cuda())
+        require(!CUDA(cuStreamDestroy_v2((CUstream)queue)));
+    else
+        require(
+            !clGetCommandQueueInfo(queue, CL_QUEUE_CONTEXT, sizeof(cl_context), &context, NULL) &&
+            !clReleaseCommandQueue(queue) && !clReleaseContext(context));
 }
 
 cl_mem new_memory(cl_command_queue queue, size_t bytes) {

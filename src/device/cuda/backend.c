@@ -25,10 +25,9 @@ static void describe(sl_device *device, CUdevice gpu) {
 
 static bool choose(sl_device *device, int wanted, int local_rank, CUdevice *gpu, sl_error *error) {
     int count = 0;
-    if (!sl_cuda_ok(sl_cu.cuDeviceGetCount(&count), "counting the GPUs", error) ||
-        !sl_cuda_ok(count ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE, "finding a GPU", error))
+    if (!sl_cuda_ok(sl_cu.cuDeviceGetCount(&count), "counting the GPUs", error))
         return false;
-    int ordinal = wanted == SL_ANY_GPU ? local_rank % count : wanted;
+    int ordinal = wanted == SL_ANY_GPU ? local_rank % (int)sl_max(1, count) : wanted;
     if (ordinal >= count)
         return sl_invalid(error, "there is no CUDA device %d: this process sees %d", ordinal,
                           count);

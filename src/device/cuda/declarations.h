@@ -1,5 +1,5 @@
 /* The part of NVIDIA's driver and of NVRTC that the library uses, so that it builds without CUDA.
- * tests/cuda/declarations.c holds each line against the toolkit's own headers. The toolkit's enums
+ * tests/cuda/toolkit.sh holds each line against the toolkit's own headers. The toolkit's enums
  * appear here as unsigned. */
 #ifndef SL_CUDA_DECLARATIONS_H
 #define SL_CUDA_DECLARATIONS_H
@@ -10,7 +10,6 @@
 #define SL_CUDA_CONSTANTS(C) \
     C(CUDA_SUCCESS, 0) \
     C(CUDA_ERROR_OUT_OF_MEMORY, 2) \
-    C(CUDA_ERROR_NO_DEVICE, 100) \
     C(CUDA_ERROR_INVALID_CONTEXT, 201) \
     C(CUDA_ERROR_NOT_READY, 600) \
     C(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 1) \

@@ -65,9 +65,9 @@ static CUresult allocate(sl_buffer *buffer, size_t bytes, bool mirrored) {
     CUresult code = sl_cu.cuMemAlloc_v2(&address, bytes);
     if (code == CUDA_SUCCESS && mirrored && (code = sl_cu.cuMemAllocHost_v2(&host, bytes)))
         sl_cu.cuMemFree_v2(address);
-    if (code == CUDA_SUCCESS) /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-        *buffer =
-            (sl_buffer){(sl_memory)(uintptr_t)address, bytes, .host = {host, host ? bytes : 0}};
+    sl_memory memory = (sl_memory)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
+    if (code == CUDA_SUCCESS)
+        *buffer = (sl_buffer){memory, bytes, .host = {host, host ? bytes : 0}};
     return code;
 }
 

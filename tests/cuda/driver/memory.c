@@ -35,7 +35,7 @@ bool is_allocated(CUcontext context, CUdeviceptr address, size_t bytes) {
 }
 
 void *standin_reach(CUdeviceptr address) {
-    return address ? range + (address - (uintptr_t)range) + range_bytes : NULL;
+    return range + (address - (uintptr_t)range) + range_bytes;
 }
 
 static void note(allocation **list, allocation entry) {

@@ -121,7 +121,7 @@ static bool take_parameters(CUcontext context, launch *l, void **parameters) {
         CUdeviceptr address = *(CUdeviceptr *)value;
         if (address && !is_allocated(context, address, 0))
             misuse("a kernel is given a pointer that is not to its GPU's memory");
-        *(void **)value = standin_reach(address);
+        *(void **)value = address ? standin_reach(address) : NULL;
     }
     return true;
 }

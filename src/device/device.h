@@ -137,11 +137,6 @@ bool sl_device_write(sl_device *device, sl_place to, const void *host, size_t by
                      sl_error *error);
 bool sl_device_read(sl_device *device, sl_place from, void *host, size_t bytes, sl_error *error);
 
-/* A buffer over host memory, on a device that shares it. */
-bool sl_memory_wrap(sl_device *device, void *host, size_t bytes, sl_memory *memory,
-                    sl_error *error);
-void sl_memory_release(sl_memory memory);
-
 /* Marks */
 
 /* A point in the queue. It starts as all zeros. */

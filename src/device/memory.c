@@ -63,7 +63,7 @@ void sl_buffer_free(sl_buffer *buffer) {
 
 static bool mirror(sl_device *device, sl_buffer *buffer, size_t offset, size_t bytes,
                    sl_direction direction, sl_error *error) {
-    if (device->shares_host_memory || bytes == 0)
+    if (buffer->is_on_host || bytes == 0)
         return true;
     sl_run run = {
         {buffer->memory, (int64_t)offset}, (char *)buffer->host.data + offset, bytes, direction};

@@ -162,7 +162,7 @@ static void bad_logits(void) {
     REFUSED(FORWARD, "logits", spoiled_logits(t)->shape = NULL);
     REFUSED(FORWARD, "", spoiled_logits(t)->ndim = 0);
     REFUSED(FORWARD, "logits|aligned", spoiled_logits(t)->byte_offset += 1);
-    REFUSED(FORWARD, "logits|device", spoiled_logits(t)->device.device_type = kDLCUDA);
+    REFUSED(FORWARD, "logits|device", spoiled_logits(t)->device.device_type = kDLMetal);
     static int64_t negative[] = {-1, 5}, huge[] = {INT64_MAX / 2, INT64_MAX / 2};
     REFUSED(FORWARD, "logits", spoiled_logits(t)->shape = negative);
     REFUSED(FORWARD, "logits", spoiled_logits(t)->shape = huge);

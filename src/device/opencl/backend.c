@@ -28,36 +28,23 @@ static bool locate(const sl_device *device, const DLTensor *given, sl_tensor *te
            sl_invalid(error, "%s: it reaches outside its buffer of %zu bytes", tensor->name, bytes);
 }
 
-static bool create(sl_device *device, void *host, size_t bytes, sl_memory *memory,
-                   sl_error *error) {
+static bool allocate(sl_device *device, sl_buffer *buffer, size_t bytes, bool mirrored,
+                     sl_error *error) {
+    sl_buffer_free(buffer);
     if (bytes > device->buffer_limit)
         return sl_invalid(error,
                           "a buffer of %zu bytes is above the device's limit of %" PRIu64
                           " (CL_DEVICE_MAX_MEM_ALLOC_SIZE): pass fewer rows a call",
                           bytes, device->buffer_limit);
+    if (mirrored && !sl_scratch_reserve(&buffer->host, bytes, error))
+        return false;
+    void *shared = device->shares_host_memory ? buffer->host.data : NULL;
+    cl_mem_flags flags = CL_MEM_READ_WRITE | (shared ? CL_MEM_USE_HOST_PTR : 0);
     cl_int code = CL_SUCCESS;
-    cl_mem_flags flags = CL_MEM_READ_WRITE | (host ? CL_MEM_USE_HOST_PTR : 0);
-    *memory = (sl_memory)sl_cl.clCreateBuffer(device->driver.context, flags, bytes, host, &code);
-    return sl_opencl_ok(code, "allocating a device buffer", error);
-}
-
-bool sl_memory_wrap(sl_device *device, void *host, size_t bytes, sl_memory *memory,
-                    sl_error *error) {
-    return create(device, host, bytes, memory, error);
-}
-
-void sl_memory_release(sl_memory memory) {
-    if (memory)
-        sl_cl.clReleaseMemObject((cl_mem)memory);
-}
-
-static bool allocate(sl_device *device, sl_buffer *buffer, size_t bytes, bool mirrored,
-                     sl_error *error) {
-    sl_buffer_free(buffer);
+    buffer->memory =
+        (sl_memory)sl_cl.clCreateBuffer(device->driver.context, flags, bytes, shared, &code);
     buffer->bytes = bytes;
-    return (!mirrored || sl_scratch_reserve(&buffer->host, bytes, error)) &&
-           create(device, device->shares_host_memory ? buffer->host.data : NULL, bytes,
-                  &buffer->memory, error);
+    return sl_opencl_ok(code, "allocating a device buffer", error);
 }
 
 static void release(sl_buffer *buffer) {

@@ -65,7 +65,9 @@ static void describe_disagreement(const job_int *details, sl_error *error) {
         [SAME_LABELS] = "the labels, or their weights or temperatures",
         [SAME_WEIGHTS] = "the weights",
     };
-    if (details[0] == SAME_ROWS || details[0] == SAME_VOCABULARY)
+    if (details[0] < 0 || details[0] >= SAMES)
+        (void)sl_fail(error, SHARDLOSS_DEVICE_ERROR, "the device gave a verdict with no meaning");
+    else if (details[0] == SAME_ROWS || details[0] == SAME_VOCABULARY)
         (void)sl_invalid(error, "ranks disagree on %s: from %" PRId64 " to %" PRId64,
                          names[details[0]], details[1], details[2]);
     else

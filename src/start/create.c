@@ -65,15 +65,16 @@ static void try_device(const sl_device *device, sl_error *error) {
     sl_scratch memory = {0};
     if (!sl_scratch_reserve(&memory, sizeof(trial), error))
         return;
-    if (!sl_context_open(&alone, &config) || alone.error.status || solve(&alone, memory.data))
-        sl_set_error(error, alone.error.status, "trying %s on a known problem: %s", device->name,
-                     alone.error.message);
-    for (int row = 0; row < ROWS && error->status == SHARDLOSS_OK; row++)
-        if (!row_is_right(memory.data, row))
-            sl_set_error(error, SHARDLOSS_DEVICE_ERROR,
-                         "%s (%s) gave a wrong answer to a known problem, so it is not used. "
-                         "SHARDLOSS_DEVICE selects another device",
-                         device->name, device->platform);
+    bool right = sl_context_open(&alone, &config) && alone.error.status == SHARDLOSS_OK &&
+                 solve(&alone, memory.data) == SHARDLOSS_OK;
+    for (int row = 0; right && row < ROWS; row++)
+        right = row_is_right(memory.data, row);
+    if (!right)
+        sl_set_error(error,
+                     alone.error.status == SHARDLOSS_OUT_OF_MEMORY ? SHARDLOSS_OUT_OF_MEMORY
+                                                                   : SHARDLOSS_DEVICE_ERROR,
+                     "%s (%s) failed on a known problem, so it is not used: %s", device->name,
+                     device->platform, alone.error.status ? alone.error.message : "wrong answer");
     sl_context_close(&alone);
     sl_scratch_free(&memory);
 }

@@ -35,9 +35,16 @@ CUDA_TESTS = \
     tests/data/events \
     tests/data/multiplex \
     tests/data/transfer \
+    tests/loss/bits \
     tests/loss/cases \
+    tests/loss/differences \
+    tests/loss/queued \
     tests/loss/random \
-    tests/loss/refusals
+    tests/loss/refusals \
+    tests/training/adamw \
+    tests/training/linear \
+    tests/training/queued \
+    tests/training/sample
 AM_TESTS_ENVIRONMENT += export CUDA_TESTS='$(CUDA_TESTS)';
 
 RUN_BY_SCRIPTED_TESTS += tests/cuda/streams tests/cuda/strictness

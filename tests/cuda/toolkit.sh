@@ -47,7 +47,7 @@ export CUDA_HOME=$toolkit SHARDLOSS_DEVICE=cuda SHARDLOSS_CACHE_DIR=$work
 for architecture in 90 999; do
     STANDIN_ARCHITECTURE=$architecture tests/context/one_kernel >"$work/output" || true
     cat "$work/output"
-    grep -q 'wrong answer' "$work/output"
+    grep -qE 'known problem.*(wrong answer|verdict)' "$work/output"
     echo "ok - compiles_for_sm_${architecture}_and_refuses_a_wrong_answer"
 done
 STANDIN_ARCHITECTURE=35 tests/context/one_kernel >"$work/output" || true

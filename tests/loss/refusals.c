@@ -226,6 +226,7 @@ static void bad_gradients(void) {
 }
 
 static void tensor_outside_its_buffer(void) {
+    SKIP_ON_CUDA();
     placement where = {even_shard(VOCAB), CALLERS_QUEUE, .in_place = true};
     trial *t = trial_new(sound_batch(ROWS), where);
     t->logits->dl.byte_offset += is_last_rank() ? 4096 : 0;

@@ -133,3 +133,10 @@ CUresult cuCtxGetCurrent(CUcontext *context) {
     *context = depth ? pushed[depth - 1] : NULL;
     return CUDA_SUCCESS;
 }
+
+/* The real NVRTC asks for the driver's private functions, to share its cache. */
+CUresult cuGetExportTable(const void **table, const void *id) {
+    (void)id;
+    *table = NULL;
+    return CUDA_ERROR_NOT_FOUND;
+}

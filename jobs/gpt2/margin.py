@@ -70,7 +70,7 @@ def train_plain(arguments: argparse.Namespace, samples: list[Tensor]) -> Iterato
 
 
 def main() -> int:
-    parser = common.parser_of(__doc__, steps=8, rate=2.0)
+    parser = common.parser_of(__doc__, steps=8, rate=0.02)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--sample-rate", type=float, default=0.1)
     arguments = parser.parse_args()

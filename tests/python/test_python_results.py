@@ -208,7 +208,9 @@ def test_a_tensor_too_large_for_one_thread():
     x, target = ref.logits(70, 16001), ref.labels(16001, 70)
     for reduction in "mean", "none":
         options = {"target": target, "reduction": reduction}
-        ours, theirs = (functools.partial(f, **options) for f in (sl.cross_entropy, F.cross_entropy))
+        ours, theirs = (
+            functools.partial(f, **options) for f in (sl.cross_entropy, F.cross_entropy)
+        )
         ref.assert_same(ours, theirs, x)
 
 
@@ -224,6 +226,15 @@ def test_gradcheck():
         sl.log_softmax,
     ):
         assert torch.autograd.gradcheck(function, x)
+
+
+@pytest.mark.parametrize("factor", [1, 1 / 3])
+def test_16_bit_gradient_is_rounded_once(factor):
+    x, upstream = X.bfloat16(), torch.tensor(factor)
+    found = ref.with_gradient(lambda x: sl.cross_entropy(x, Y), x, upstream)[1]
+    exact = ref.with_gradient(lambda x: F.cross_entropy(x, Y), x.double(), upstream)[1]
+    ref.assert_close(found, exact)
+    assert (found == exact.bfloat16()).float().mean() > 0.99
 
 
 def test_every_row_ignored():

@@ -79,13 +79,16 @@ def backward_pass(method: Callable[..., Any]) -> Callable[..., Any]:
     return backward
 
 
+def request_of(ctx: Any, saved: Sequence[Tensor], upstream: Sequence[Tensor | None]) -> Request:
+    direct = is_direct(*saved, *upstream)
+    options = ctx.options | dict(zip(ctx.names, saved, strict=False))
+    return Request(direct, "", group_argument(direct, ctx.group), options)
+
+
 def restore(ctx: Any, upstream: Sequence[Tensor | None]) -> tuple[Request, Sequence[Any]]:
-    tensors = ctx.saved_tensors
-    direct = is_direct(*tensors, *upstream)
-    options = ctx.options | dict(zip(ctx.names, tensors, strict=False))
-    return Request(direct, "", group_argument(direct, ctx.group), options), tensors[
-        len(ctx.names) :
-    ]
+    """What `save` was given. A checkpoint allows this only once."""
+    saved = ctx.saved_tensors
+    return request_of(ctx, saved, upstream), saved[len(ctx.names) :]
 
 
 def finish_forward(ctx: Any, names: Sequence[str], outputs: Sequence[Tensor]) -> tuple[Tensor, ...]:

@@ -70,7 +70,8 @@ class _Call:
         self.direct = is_direct(first, *others, *checked_constants(problem))
         if not self.direct and any(is_dtensor(value) for value in (*problem.values(), *others)):
             raise TypeError("an argument is a DTensor, and the input is not")
-        if self.has_totals and "reduction" not in problem:
+        is_mean = self.has_totals and "reduction" not in problem
+        if is_mean and (self.sharding is not None or "denominator" in problem):
             self.mean = later_mean(problem, self.direct, self.is_summed(), first.device)
 
     def may_overwrite(self) -> bool:
@@ -97,7 +98,9 @@ class _Call:
         return f"{want},totals" if needs_totals and "totals" not in want else want
 
     def results(self, want: str, outputs: Sequence[Tensor]) -> Results:
-        results = {name: outputs[i] for i, name in enumerate(want.split(","))}
+        results = {}
+        for i, name in enumerate(want.split(",")):
+            results[name] = outputs[i]
         if self.sharding is not None and self.is_summed():
             self.agree(None)
             self.sharding.sum_totals(results)

@@ -38,6 +38,10 @@ def _fresh(tensor: Tensor) -> Tensor:
     return tensor
 
 
+def _real_type(like: Tensor) -> torch.dtype:
+    return torch.float64 if like.dtype is torch.float64 else torch.float32
+
+
 def _new_result(name: str, like: Tensor, rows: tuple[int, ...], k: int, saved_rows: int) -> Tensor:
     if name == "saved":
         return like.new_zeros(_SAVED_BYTES + _SAVED_BYTES_A_ROW * saved_rows, dtype=torch.uint8)
@@ -46,7 +50,7 @@ def _new_result(name: str, like: Tensor, rows: tuple[int, ...], k: int, saved_ro
     shape = () if name == "reduced_loss" else (*rows, k) if name.startswith("top_") else rows
     if name in ("argmax", "top_classes"):
         return like.new_empty(shape, dtype=torch.int64)
-    return like.new_empty(shape, dtype=torch.promote_types(like.dtype, torch.float32))
+    return like.new_empty(shape, dtype=_real_type(like))
 
 
 def _enter(arguments: Arguments, want: str, outputs: Sequence[Tensor]) -> None:
@@ -101,9 +105,12 @@ def scan(logits: Tensor, want: str, group: Any, k: int = 0, **options: Any) -> l
     return outputs
 
 
-def loss_and_gradient(logits: Tensor, out: Tensor | None, options: Arguments) -> tuple[Tensor, Tensor]:
-    """One pass, for f32 or f64 logits in one process. It is not a registered operation."""
-    loss, gradient = logits.new_empty(()), _fresh(torch.empty_like(logits)) if out is None else out
+def loss_and_gradient(
+    logits: Tensor, out: Tensor | None, options: Arguments
+) -> tuple[Tensor, Tensor]:
+    """One pass, in one process. It is not a registered operation."""
+    loss = logits.new_empty((), dtype=_real_type(logits))
+    gradient = _fresh(torch.empty_like(logits)) if out is None else out
     arguments = {"logits": logits, "results.reduced_loss": loss, "call.output": gradient, **options}
     link_for(None, logits).step("enqueue", arguments)
     return loss, gradient

@@ -15,6 +15,8 @@ from ._operations import differentiate, is_direct, run
 
 # A gradient of up to this many elements is still in cache when backward has to scale it.
 _CACHED = 1 << 23
+# Up to this many, making a gradient in vain costs little beside a second call.
+_TINY = 1 << 19
 
 
 def _restore_on_all_ranks(ctx: Any, upstream: Tensor) -> tuple[Request, Sequence[Tensor]]:
@@ -55,7 +57,11 @@ class Scan(Function):
 
 
 class LossAndGradient(Function):
-    """A reduced loss whose gradient is made in forward, while each row is still in cache."""
+    """A reduced loss whose gradient is made in forward, while each row is still in cache.
+
+    Backward scales it, if the upstream gradient is not 1. That would round a 16-bit gradient
+    twice, so such a one is made again instead.
+    """
 
     @staticmethod
     def forward(ctx: Any, logits: Tensor, request: Request) -> Tensor:
@@ -63,16 +69,40 @@ class LossAndGradient(Function):
         loss, gradient = _kernels.loss_and_gradient(logits, out, request.options)
         if request.owner is not None:
             _autograd.give_up(request.owner)
-        ctx.save_for_backward(gradient)
+        if logits.itemsize > 2:
+            ctx.save_for_backward(gradient)
+        else:
+            _autograd.save(ctx, request, logits, gradient)
         return loss
 
     @staticmethod
     @_autograd.backward_pass
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
-        (gradient,) = ctx.saved_tensors
-        if not is_direct(upstream) or graph_is_retained():
-            return gradient * upstream, None
-        return gradient if upstream.item() == 1 else gradient.mul_(upstream), None
+        saved = ctx.saved_tensors
+        gradient, is_ours = saved[-1], is_direct(upstream) and not graph_is_retained()
+        if is_ours and upstream.item() == 1:
+            return gradient, None
+        if len(saved) == 1:
+            return gradient.mul_(upstream) if is_ours else gradient * upstream, None
+        request, logits = _autograd.request_of(ctx, saved, [upstream]), saved[-2]
+        _, records = run(
+            request.direct, "scan", logits, "reduced_loss,saved", None, **request.options
+        )
+        arguments = logits, records, "reduced_loss", [upstream], None
+        return run(request.direct, "emit", *arguments, **request.options), None
+
+
+# Function.apply only looks for torch.func's transforms, which a direct call has ruled out.
+_loss_and_gradient = super(Function, LossAndGradient).apply  # type: ignore[misc]
+
+
+def _suits_one_pass(logits: Tensor, request: Request) -> bool:
+    if request.want != "reduced_loss" or not request.direct or request.group is not None:
+        return False
+    if request.owner is not None:
+        return logits.is_cpu and logits.itemsize > 2
+    limit = _CACHED if logits.itemsize > 2 else _TINY
+    return logits.is_cpu and logits.numel() <= limit and _autograd.needs_gradient(logits)
 
 
 class TopK(Function):
@@ -99,17 +129,8 @@ TOP = "top_log_probs,top_classes"
 
 def scan(logits: Tensor, request: Request) -> Sequence[Tensor]:
     """The results that the request wants, by the cheapest route."""
-    # Only backward knows the upstream gradient, which a 16-bit one needs before it is rounded.
-    if (
-        request.want == "reduced_loss"
-        and request.direct
-        and request.group is None
-        and logits.is_cpu
-        and logits.itemsize > 2
-        and (request.owner is not None or logits.numel() <= _CACHED)
-        and _autograd.needs_gradient(logits)
-    ):
-        return [LossAndGradient.apply(logits, request)]
+    if _suits_one_pass(logits, request):
+        return [_loss_and_gradient(logits, request)]
     outputs: Sequence[Tensor]
     if _autograd.is_followed(logits):
         outputs = (TopK if request.want == TOP else Scan).apply(logits, request)

@@ -161,8 +161,8 @@ def complete(
     `want` is those results; or None for the loss; or a list, in the words of `statistics`.
     """
     check_tensor("input", input)
-    for name in [name for name, value in problem.items() if value is None]:
-        if name not in _REQUIRED:
+    for name in tuple(problem):
+        if problem[name] is None and name not in _REQUIRED:
             del problem[name]
     if options:
         check_names(options, allowed)

@@ -90,7 +90,7 @@ def set_environment(rehearsal: str | None) -> None:
         OPAL_BINDIR=str(PACK / "bin"),
         OPAL_PKGDATADIR=str(PACK / "share"),
         OMPI_MCA_mca_base_component_path=str(PACK / "components"),
-        PMIX_MCA_mca_base_component_path=str(PACK / "components"),
+        PMIX_MCA_mca_base_component_path=str(PACK / "pmix"),
         OMPI_MCA_plm="isolated",
     )
 
@@ -145,7 +145,10 @@ class Survey:
             yield Row("compute-sanitizer", "not run: it needs a GPU, and CUDA's toolkit")
         suites = {"c": {}} | ({"opencl": ON_OPENCL} if self.has_opencl else {})
         for (suite, variables), ranks in itertools.product(suites.items(), "12"):
-            for test in sorted((PACK / "checks").iterdir()):
+            on_cuda = suite == "c" and self.rehearsal != "pocl"
+            for test in sorted((PACK / "checks").iterdir(), key=lambda t: ("large" in t.name, t)):
+                if "cuda" in test.name and not on_cuda:
+                    continue
                 name = f"{suite}-{ranks}.{test.name}"
                 jobs.append((name, [PACK / "tests/launch", test], variables | {"RANKS": ranks}))
         with ThreadPoolExecutor(max(1, len(os.sched_getaffinity(0)) * 2 // 3)) as pool:

@@ -34,6 +34,17 @@ def _problem(batch: int, classes: int, width: int) -> tuple[Tensor, Tensor]:
     return features, torch.randint(classes, (KINDS,))[kinds]
 
 
+def _chances(step: int, classes: int) -> Tensor:
+    """The uniform numbers by which the program samples its classes: SplitMix64, from the seed 0."""
+    keys = np.zeros(1, np.uint64)
+    for counts in (0, step + 1, range(classes)):
+        keys = keys + (np.array(counts, np.uint64, ndmin=1) + 1) * np.uint64(0x9E3779B97F4A7C15)
+        keys = (keys ^ keys >> 30) * np.uint64(0xBF58476D1CE4E5B9)
+        keys = (keys ^ keys >> 27) * np.uint64(0x94D049BB133111EB)
+        keys ^= keys >> 31
+    return torch.from_numpy((keys >> 11) / 2**53)
+
+
 def _update(state: list[Tensor], x: Tensor, labels: Tensor, step: int) -> float:
     """`state` is the weight and the bias, then their first moments, then their second."""
     parameters = [tensor.detach().requires_grad_() for tensor in state[:2]]
@@ -51,12 +62,12 @@ def _in_pytorch(batch: int, classes: int, width: int, rate: float) -> Curve:
     state = [torch.zeros(shape) for shape in [(classes, width), (classes,)] * 3]
     curve = []
     for step, (x, y) in enumerate(zip(features.split(batch), labels.split(batch), strict=True)):
+        chances = _chances(step, classes)  # which PyTorch gets for nothing
         began = time.perf_counter()
         if rate == 1:
             loss = _update(state, x, y, step)
         else:
-            keys = torch.rand(classes).index_fill_(0, y, 2)
-            chosen = keys.topk(round(rate * classes), sorted=False).indices.sort().values
+            chosen = (chances < rate).index_fill_(0, y, True).nonzero()[:, 0]
             part = [tensor.index_select(0, chosen) for tensor in state]
             loss = _update(part, x, torch.searchsorted(chosen, y), step)
             for tensor, rows in zip(state, part, strict=True):

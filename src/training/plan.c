@@ -6,8 +6,10 @@ enum {
     /* Each chunk costs three passes over the weight. Beyond these rows they hardly show. */
     HOST_CHUNK_ROWS = 512,
     DEVICE_CHUNK_ROWS = 2048,
-    /* A 16-bit weight gradient takes memory for its rest, and a plain loss's logits make way. */
-    HOST_CHUNK_ROWS_BESIDE_REST = 144,
+    /* A 16-bit weight gradient takes memory for its rest, and the logits make way: enough to stay
+     * near a tenth of what the same loss takes on whole logits. */
+    LABELS_ROWS_BESIDE_REST = 144,
+    TEACHER_ROWS_BESIDE_REST = 416,
     /* With few classes a chunk has more rows, to be worth its messages. With very many it has
      * fewer, down to where the products would only wait for memory. */
     LEAST_CHUNK_BYTES = 4 << 20,
@@ -74,10 +76,12 @@ static int64_t classes_to_plan_for(const sl_layer *layer) {
 
 static int64_t usual_chunk_rows(const sl_layer *layer, int64_t row_bytes) {
     const sl_call *call = &layer->call;
-    bool is_plain = layer->head_count == 1 && !call->request.from_saved && !call->measures;
-    int64_t rows = !layer->reach.algebra.on_host                   ? DEVICE_CHUNK_ROWS
-                   : is_plain && has_narrow_weight_gradient(layer) ? HOST_CHUNK_ROWS_BESIDE_REST
-                                                                   : HOST_CHUNK_ROWS;
+    bool makes_way =
+        has_narrow_weight_gradient(layer) && !call->request.from_saved && !call->measures;
+    int64_t rows = !layer->reach.algebra.on_host ? DEVICE_CHUNK_ROWS
+                   : !makes_way                  ? HOST_CHUNK_ROWS
+                   : layer->head_count > 1       ? TEACHER_ROWS_BESIDE_REST
+                                                 : LABELS_ROWS_BESIDE_REST;
     rows = sl_max(rows, LEAST_CHUNK_BYTES / row_bytes);
     rows = sl_min(rows, sl_max(FEWEST_CHUNK_ROWS, MOST_CHUNK_BYTES / row_bytes));
     /* In one chunk an update needs no memory for the gradient, which would have H rows' worth. */

@@ -27,18 +27,19 @@ bool sl_reach_open(sl_reach *reach, shardloss_context *context, bool on_host) {
     return kept != NULL;
 }
 
-/* A product walks down many long rows at once, each on a page of its own. */
-static void ask_for_huge_pages(const sl_scratch *scratch) {
+static void advise(const sl_scratch *scratch, int advice) {
     const size_t huge = 2 << 20, lead = -(uintptr_t)scratch->data % huge;
     if (scratch->bytes >= lead + huge)
-        madvise((char *)scratch->data + lead, (scratch->bytes - lead) / huge * huge, MADV_HUGEPAGE);
+        madvise((char *)scratch->data + lead, (scratch->bytes - lead) / huge * huge, advice);
 }
 
-/* With some to spare, since each sample of classes has a slightly different size. */
 static sl_place reserve_on_host(sl_room *room, size_t bytes, sl_error *error) {
-    if (bytes > room->on_host.bytes &&
-        sl_scratch_reserve(&room->on_host, bytes + bytes / 32, error))
-        ask_for_huge_pages(&room->on_host);
+    if (bytes > room->on_host.bytes) {
+        advise(&room->on_host, MADV_DONTNEED); /* a caching allocator would keep the old pages */
+        /* With some to spare, since each sample of classes has a slightly different size. */
+        sl_scratch_reserve(&room->on_host, bytes + bytes / 32, error);
+        advise(&room->on_host, MADV_HUGEPAGE); /* a product walks down many long rows at once */
+    }
     return sl_host_place(room->on_host.data);
 }
 

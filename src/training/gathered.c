@@ -331,6 +331,8 @@ bool sl_measure_gathered(sl_layer *layer, shardloss_context *context,
     describe_parts(&g);
     if (!sl_measure_layer(layer, context, &g.request, true))
         return false;
-    layer->call.workspace.bytes += g.bytes;
+    /* The upstream gradients are not known here, so there is room for all. */
+    int64_t upstream_bytes = UPSTREAM_LISTS * sl_round_up(g.most_rows * WORD, ALIGNMENT);
+    layer->call.workspace.bytes += g.bytes + (1 + ranks_of(&g)) * upstream_bytes;
     return true;
 }

@@ -17,6 +17,7 @@ from torch.distributed.tensor.parallel import (
     loss_parallel,
     parallelize_module,
 )
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.parallel import DistributedDataParallel
 
 X, Y = ref.logits(9, 131), ref.labels(131, 9)
@@ -42,6 +43,17 @@ def test_a_mesh_serves_as_a_group(mesh, rank):
     ref.assert_same(
         lambda x: sl.cross_entropy(x, Y, group=mesh), lambda x: F.cross_entropy(x, Y), X, shard
     )
+
+
+def test_sharded_traces(world, rank):
+    module, shard = sl.CrossEntropyLoss(group=world), shardloss.even_shard(131, rank, 2)
+    example = torch.zeros_like(X[:, shard]), Y
+    for traced in make_fx(module)(*example), torch.export.export(module, example).module():
+        ref.assert_same(
+            lambda x, traced=traced: traced(x, Y), lambda x: F.cross_entropy(x, Y), X, shard
+        )
+    if rank == 0:  # meta tensors send nothing
+        assert module(*(tensor.to("meta") for tensor in example)).is_meta
 
 
 def zero_layer(mesh, style, classes):

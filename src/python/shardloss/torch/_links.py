@@ -303,8 +303,10 @@ def link_on(group: Any, device: torch.device) -> Link:
         transport: Any = GroupTransport(group, device) if is_torch else links.get("transport")
         if device != _CPU:
             link = _cuda_link(device, group, transport)
+        elif transport.ranks > 1:
+            link = GroupLink(transport)
         else:
-            link = GroupLink(transport) if transport.ranks > 1 else Link(Context(None))
+            link = Link(Context(None, torch.get_num_threads()))
         links[device] = link
     if device == _CPU and link.context.threads != torch.get_num_threads():
         link.context.limit_threads(torch.get_num_threads())

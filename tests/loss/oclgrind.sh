@@ -7,3 +7,4 @@ export OCLGRIND_PLUGINS=$PWD/tests/support/.libs/oclgrind_llvm.so
 export UNDER="oclgrind --build-options -DSIMULATED --data-races --uniform-writes --check-api"
 RANKS=2 "${srcdir:?}/tests/launch" tests/loss/random
 RANKS=1 "$srcdir/tests/launch" tests/training/adamw
+RANKS=2 "$srcdir/tests/launch" tests/training/linear every_kernel

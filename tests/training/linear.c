@@ -1,7 +1,5 @@
 /* The fused output layer on random problems, against the float64 reference. products.sh runs
  * it again with the other libraries of products. */
-#include <stdlib.h>
-
 #include "../support/memory.h"
 #include "layer.h"
 #include "src/context/context.h"
@@ -17,18 +15,14 @@ typedef struct series {
     unsigned features, options, maybe;
 } series;
 
-static bool is_small(void) {
-    return getenv("SHARDLOSS_TEST_SMALL") != NULL;
-}
-
 static dimensions draw_rows(rng *random, bool one_axis) {
     const int64_t most_classes[] = {6, 300, 300, 2500};
-    int64_t vocab = draw_integer(random, 1, is_small() ? 40 : DRAW_FROM(random, most_classes));
+    int64_t vocab = draw_integer(random, 1, DRAW_FROM(random, most_classes));
     if (!one_axis && one_in(random, 3))
         return (dimensions){3, {draw_integer(random, 1, 4), draw_integer(random, 1, 6), vocab}, 2};
     if (!one_axis && one_in(random, 10))
         return (dimensions){1, {vocab}, 0};
-    return (dimensions){2, {draw_integer(random, 0, is_small() ? 6 : 24), vocab}, 1};
+    return (dimensions){2, {draw_integer(random, 0, 24), vocab}, 1};
 }
 
 static layer_recipe draw_recipe(rng *random, series s) {
@@ -66,7 +60,7 @@ static void run_recipe(rng *random, layer_recipe wanted) {
 }
 
 static void run_series(series s) {
-    int count = is_small() ? 1 : in_gpu_shape() ? s.count / 3 : s.count;
+    int count = in_gpu_shape() ? s.count / 3 : s.count;
     for (int seed = s.first_seed; seed < s.first_seed + count; seed++) {
         rng random = {seed};
         layer_recipe wanted = draw_recipe(&random, s);
@@ -108,6 +102,17 @@ static void cosines(void) {
 static void sampled_rows_and_updates(void) {
     run_series((series){600, 15, USUAL, SAMPLED, 0});
     run_series((series){650, 24, USUAL, UPDATED, SAMPLED | NORMALIZED | GATHERED});
+}
+
+/* Small enough for a simulated device. With AdamW's own test, it launches all the layer's kernels.
+ */
+static void every_kernel(void) {
+    layer_recipe wanted = {
+        {2, {6, 21}, 1}, 70, BF16, 0, CALLERS_QUEUE, false, GATHERED | NORMALIZED | SAMPLED,
+        QUEUED_CALL};
+    layer *l = layer_new(&(rng){5}, wanted);
+    l->linear.chunk_rows = 4;
+    layer_run(l);
 }
 
 /* With one feature, many vectors are 0. */
@@ -178,6 +183,7 @@ int main(int argc, char **argv) {
         TEST(gathered_rows),
         TEST_AT(cosines, 2, 3),
         TEST_AT(sampled_rows_and_updates, 1, 3),
+        TEST_AT(every_kernel, 2, 2),
         TEST_AT(cosines_of_zero_vectors, 2, 2),
         TEST_AT(host_tensors_on_separate_memory, 2, 2),
         TEST_AT(host_tensors_above_the_buffer_limit, 2, 2),

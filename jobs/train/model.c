@@ -37,8 +37,8 @@ static bool check_size(const struct model *model) {
     double bytes = (double)model->count * (double)model->width * sizeof(float);
     double limit = (double)device.buffer_limit;
     if (!device.is_gpu)
-        limit = fmin(limit, (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE) /
-                                roles_of(model, WEIGHT));
+        limit =
+            fmin(limit, (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE) / ROLES);
     return bytes <= limit ||
            REFUSE(&model->job->failure,
                   "%" PRId64 " classes give a rank %.3g GB of weights, and its limit is %.3g GB: "

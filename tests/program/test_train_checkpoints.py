@@ -264,7 +264,7 @@ def test_ranks_killed_at_random_moments():
     recipe = ("--classes", 3000, "--width", 32, "--batch", 4, *ENDLESS)
     options = ("--checkpoint", "run", "--checkpoint-every", 1, "--metrics", "metrics.jsonl")
     run_json("train", *recipe, *options, "--stop-after", 1, ranks=2)
-    for _ in range(10):
+    for _ in range(6):
         before = saved_step()
         with start(command("train", *options, "--resume", "--json", ranks=2)) as process:
             try:

@@ -15,6 +15,10 @@
 #define HAS_F64 0
 #endif
 #pragma OPENCL FP_CONTRACT OFF
+
+/* Some drivers' own has every bit of its fraction set, which rounding to bf16 would carry to -0. */
+#undef NAN
+#define NAN as_float(0x7fc00000)
 #pragma clang diagnostic ignored "-Wconstant-logical-operand" /* variants are made of those */
 
 #define KERNEL kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void

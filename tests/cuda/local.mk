@@ -44,7 +44,8 @@ CUDA_TESTS = \
     tests/training/adamw \
     tests/training/linear \
     tests/training/queued \
-    tests/training/sample
+    tests/training/sample \
+    tests/walker/select
 AM_TESTS_ENVIRONMENT += export CUDA_TESTS='$(CUDA_TESTS)';
 
 RUN_BY_SCRIPTED_TESTS += tests/cuda/streams tests/cuda/strictness

@@ -17,7 +17,7 @@ static void load(void) {
         sl_set_error(&load_error, SHARDLOSS_DEVICE_ERROR,
                      "no OpenCL device: libOpenCL.so.1 is missing. Install your GPU's OpenCL "
                      "driver, or PoCL for the CPU (Debian and Ubuntu: apt-get install "
-                     "pocl-opencl-icd)");
+                     "pocl-opencl-icd ocl-icd-libopencl1)");
 }
 
 bool sl_opencl_load(sl_error *error) {

@@ -156,13 +156,12 @@ class Survey:
         for suite, same in itertools.groupby(rows, lambda row: row.what.partition(".")[0]):
             outcomes = list(same)
             passed = sum(row.ok for row in outcomes)
-            if suite == "python":  # which says how many were skipped
-                yield Row(
-                    suite, (self.logs / "python.log").read_text().splitlines()[-1], bool(passed)
-                )
+            if suite == "python" and passed:  # as it has if pytest skipped them all
+                counts = (self.logs / "python.log").read_text().splitlines()[-1]
+                yield Row(suite, counts, "passed" in counts or bool(self.rehearsal))
                 continue
-            ran = [row.outcome for row in outcomes if not row.ok and "see" in row.outcome]
-            outcome = "; ".join([f"{passed} of {len(outcomes)} passed", *ran[:3]])
+            causes = list(dict.fromkeys(row.outcome for row in outcomes if not row.ok))
+            outcome = "; ".join([f"{passed} of {len(outcomes)} passed", *causes[:4]])
             yield Row(suite, outcome, passed == len(outcomes))
 
     def peers(self, group: str, deadline: float, **variables: str) -> Iterator[Row]:

@@ -24,7 +24,7 @@ TEST_EXTENSIONS = .sh
 LOG_COMPILER = $(srcdir)/tests/launch
 AM_TESTS_ENVIRONMENT = export MAKE='$(MAKE)' libdir='$(libdir)' includedir='$(includedir)';
 EXTRA_DIST += $(SCRIPTED_TESTS) tests/launch tests/run jobs/demo jobs/local-mpi.sh jobs/setup.sh \
-    jobs/examples/loss.c
+    jobs/examples/loss.c tests/support/leaks.supp
 
 check_LTLIBRARIES = tests/libsupport.la
 if CAN_TEST

@@ -163,9 +163,11 @@ INLINE cross_factors mixture_factors(const formula *f, const record *r, number g
     const real of_student = f->constants[CONSTANT_STUDENT_SHARE];
     number lead = gap + r->log_ratio; /* log2(s / p) */
     number ratio = power_of_two(-larger(-lead, lead), PRECISION_FULL);
-    number mixed = lead > 0 ? multiply_add(ratio, of_student, of_teacher)
-                            : multiply_add(ratio, of_teacher, of_student);
-    number of_larger = lead == 0 ? (number)0 : logarithm(mixed) * -LOG2_E;
+    number share = lead > 0 ? (number)of_student : (number)of_teacher; /* the smaller one's */
+    number mixed = multiply_add(ratio, share, lead > 0 ? (number)of_teacher : (number)of_student);
+    /* Near 1, rounding takes most of a small share's effect, which is put back. */
+    number lost = mixed > (real)0.5 ? multiply_add(ratio - 1, share, 1 - mixed) : (number)0;
+    number of_larger = lead == 0 ? (number)0 : (logarithm(mixed) + lost) * -LOG2_E;
     cross_factors c = {of_larger - larger(lead, 0), of_larger - larger(-lead, 0)};
     return c;
 }

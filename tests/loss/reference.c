@@ -48,12 +48,14 @@ static shardloss_problem options_at(const batch *b, int64_t row) {
 
 /* Each half turn of the angle lowers the logit by 2. */
 static double with_margin(const double *m, double x, double *slope) {
-    double angle = acos(fmax(-1, fmin(1, x))), turned = m[0] * angle + m[1], fallen = 0;
+    double angle = acos(fmax(-1, fmin(1, x))), turns = (m[0] * angle + m[1]) / M_PI, fallen = 0;
     bool is_angular = m[0] != 1 || m[1] != 0;
-    *slope = !is_angular ? fabs(x) <= 1 : fabs(x) < 1 ? m[0] * fabs(sin(turned)) / sin(angle) : 0;
-    for (; turned > M_PI; turned -= M_PI)
+    while (turns >= 1) {
+        turns -= 1;
         fallen += 2;
-    return isfinite(x) ? cos(turned) - fallen - m[2] : x;
+    }
+    *slope = !is_angular ? fabs(x) <= 1 : fabs(x) < 1 ? m[0] * sin(turns * M_PI) / sin(angle) : 0;
+    return isfinite(x) ? cos(turns * M_PI) - fallen - m[2] : x;
 }
 
 /* Returns lse. NaN, +inf or nothing but -inf make it, and every entry, NaN. */

@@ -111,6 +111,9 @@ enum { VIEW_LOGITS, VIEW_OTHER, VIEW_OUTPUT, VIEWS };
 
 #define MOST_ROW_AXES 16
 
+/* The cpu walker transposes rows of up to this many contiguous classes. */
+#define STRIP_CLASSES 256
+
 /* Row axes are listed from the innermost. */
 typedef struct {
     job_int offset;       /* in bytes, of the batch's first element */
@@ -128,6 +131,7 @@ typedef struct {
     job_int parts, part_length; /* a row is cut into these, and scan leaves a set for each */
     job_int team;               /* the walker's own measure of how rows share a group */
     job_int stream;
+    job_int rows_ahead; /* from a row that is emitted to one that is scanned next, or 0 */
     job_int k;       /* for `select`, which writes [row][k] candidates in place of the records */
     job_int verdict; /* the offset of a job_summary in the workspace */
     job_tables tables;

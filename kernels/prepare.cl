@@ -93,7 +93,11 @@ INLINE void prepare_class(const prepare_job *j, GLOBAL uchar *workspace, const t
 INLINE tally prepare_block(const prepare_job *j, GLOBAL uchar *workspace, const targets *t,
                            const list *upstream_lists, long block, long blocks) {
     tally sums = empty_tally();
-    if (is_plain(t, j->batch.features)) {
+    if (!t->labels.type && !t->row_weights.type && !t->temperatures.type && t->z_loss == 0) {
+        /* There are no tables, and each row counts once. */
+        sums.count = block == 0 && member_id() == 0 ? j->batch.rows : 0;
+        sums.sum = (wide)sums.count;
+    } else if (is_plain(t, j->batch.features)) {
         targets plain = as_plain(*t);
         EACH_OF_BLOCK(row, block, blocks, j->batch.rows) {
             prepare_row(j, workspace, &plain, PLAIN_FEATURES, row, &sums);

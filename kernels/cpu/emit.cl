@@ -1,10 +1,10 @@
 /* Emit: one write of a unit's softmax, log-softmax or gradient, from each row's whole record. */
 
 /* Classes. Far enough for memory's latency; across rows, each class brings a panel. */
-#define EMIT_AHEAD (ACROSS ? 4 : 2048)
+#define EMIT_AHEAD (ACROSS ? 8 : 2048)
 
-/* Across rows, a vector takes this many classes before the panel's next vector has its turn. */
-#define EMIT_TURN (ACROSS ? 4 : LONG_MAX / 2)
+/* In a wide panel, a vector takes this many classes before the next vector has its turn. */
+#define EMIT_TURN 8
 
 /* All that emit knows of a vector of rows. */
 typedef struct {
@@ -17,34 +17,50 @@ INLINE void store_output(const unit *u, site s, number value, bool streams) {
     if (s.is_packed)
         store_packed(to, TYPE, narrow(value, TYPE), streams);
     else
-        store_lanes(to, TYPE, lane_stride(u, VIEW_OUTPUT), s.lanes, narrow(value, TYPE));
+        store_lanes(to, TYPE, stride_at(u, VIEW_OUTPUT, s), s.lanes, narrow(value, TYPE));
 }
 
-INLINE void emit_run(const unit *u, const record *r, const emitter *k, run classes, bool streams) {
+/* What is written, and how. Each has loops of its own, without a branch at every vector. */
+typedef enum { CACHED, STREAMED, STRIDED, ZEROS, STREAMED_ZEROS } manner;
+
+INLINE void emit_run(const unit *u, const record *r, const emitter *k, run classes, manner how) {
     const formula *f = &u->formula;
+    lookahead ahead = lookahead_of(u, EMIT_AHEAD, false);
     AT_EACH_SITE(u, classes, s, {
-        element e = element_at(u, s, load_view(u, VIEW_LOGITS, s, NO_LOGIT));
-        number out = output_of(f, r, &k->coefficients, e, false, 0, EMIT_PRECISION);
-        store_output(u, s, ACROSS ? (k->active != 0 ? out : 0) : out, streams);
-        prefetch_inputs(u, s, EMIT_AHEAD);
+        number out = 0;
+        if (how < ZEROS) {
+            element e = element_at(u, s, load_view(u, VIEW_LOGITS, s, NO_LOGIT));
+            out = output_of(f, r, &k->coefficients, e, false, 0, EMIT_PRECISION);
+            out = ACROSS ? (k->active != 0 ? out : 0) : out;
+            prefetch_inputs(u, s, ahead);
+        }
+        store_output(u, s, out, how == STREAMED || how == STREAMED_ZEROS);
     });
 }
 
-/* Each kind of store has a loop of its own, without a branch at every vector. */
-NOT_INLINE void emit_cached(const unit *restrict u, const record *restrict r,
-                            const emitter *restrict k, run classes) {
-    emit_run(u, r, k, classes, false);
+INLINE void emit_panel(const unit *u, const record *records, const emitter *rows, long begin,
+                       long end, manner how) {
+    bool is_contiguous = how < ZEROS ? how != STRIDED : lane_stride(u, VIEW_OUTPUT) == 1;
+    long turn = vectors_of(u) > 1 ? EMIT_TURN : end - begin;
+    for (; begin < end; begin += turn) {
+        ROLLED for (int v = 0; v < vectors_of(u); v++) {
+            run classes = run_of(u, v, begin, min(end, begin + turn), is_contiguous);
+            emit_run(u, &records[v], &rows[v], classes, how);
+        }
+    }
 }
 
-NOT_INLINE void emit_streamed(const unit *restrict u, const record *restrict r,
-                              const emitter *restrict k, run classes) {
-    classes.end = classes.packed_end;
-    emit_run(u, r, k, classes, true);
-}
+#define EMITTER(name, how)                                                                         \
+    NOT_INLINE void name(const unit *restrict u, const record *restrict records,                   \
+                         const emitter *restrict rows, long begin, long end) {                     \
+        emit_panel(u, records, rows, begin, end, how);                                             \
+    }
 
-NOT_INLINE void emit_zeros(const unit *restrict u, run classes, bool streams) {
-    AT_EACH_SITE(u, classes, s, store_output(u, s, 0, streams));
-}
+EMITTER(emit_cached, CACHED)
+EMITTER(emit_streamed, STREAMED)
+EMITTER(emit_strided, STRIDED)
+EMITTER(emit_zeros, ZEROS)
+EMITTER(emit_streamed_zeros, STREAMED_ZEROS)
 
 /* Classes from `index` up to the output's next vector boundary. Across rows it is 0 only if every
  * vector is on one. */
@@ -53,40 +69,35 @@ INLINE int misalignment(const unit *u, long index) {
     return (ACROSS ? first | u->class_stride[VIEW_OUTPUT] : -(first + index)) & (LANES - 1);
 }
 
-INLINE void emit_vector(const unit *u, const record *r, const emitter *k, run classes, bool zeros,
-                        bool streams) {
-    if (zeros) {
-        emit_zeros(u, classes, streams);
+/* The classes [begin, end), or zeros there. */
+INLINE void emit_classes(const unit *u, const record *records, const emitter *rows, long begin,
+                         long end, bool zeros) {
+    if (!zeros && (lane_stride(u, VIEW_OUTPUT) != 1 || !inputs_are_contiguous(u))) {
+        emit_strided(u, records, rows, begin, end);
         return;
     }
-    if (CAN_STREAM && streams) {
-        emit_streamed(u, r, k, classes);
-        classes.begin = classes.packed_end;
-    }
-    emit_cached(u, r, k, classes);
-}
-
-/* The classes [begin, end), or zeros there. */
-NOT_INLINE void emit_classes(const unit *restrict u, const record *restrict records,
-                             const emitter *restrict rows, long begin, long end, bool zeros) {
     /* Which NaN an operation passes on differs between the loops, so the address must not choose
      * among them. */
     number base = rows->coefficients.base;
     bool is_free = ACROSS || zeros || base.s0 == base.s0;
-    bool is_contiguous = lane_stride(u, VIEW_OUTPUT) == 1 && (zeros || inputs_are_contiguous(u));
-    bool streams = is_free && u->job->stream >= (zeros ? STREAM_ZEROS : STREAM_ALL);
+    bool streams = CAN_STREAM && is_free && !fits_a_strip(u, VIEW_OUTPUT) &&
+                   u->job->stream >= (zeros ? STREAM_ZEROS : STREAM_ALL);
     /* Aligned stores are quicker, but do not repay a ragged start on a short row. */
     bool aligns = !ACROSS && is_free && (streams || end - begin >= 128 * LANES);
-    long head = aligns ? min(end - begin, (long)misalignment(u, begin)) : 0;
-    if (head)
-        emit_vector(u, records, rows, run_of(u, 0, begin, begin + head, false), zeros, false);
-    begin += head;
-    streams = streams && misalignment(u, begin) == 0;
-    for (; begin < end; begin += EMIT_TURN)
-        for (int v = 0; v < vectors_of(u); v++)
-            emit_vector(u, &records[v], &rows[v],
-                        run_of(u, v, begin, min(end, begin + EMIT_TURN), is_contiguous), zeros,
-                        streams);
+    long middle = begin + (aligns ? min(end - begin, (long)misalignment(u, begin)) : 0);
+    streams = streams && misalignment(u, middle) == 0;
+    if (zeros) {
+        emit_zeros(u, records, rows, begin, streams ? middle : end);
+        if (streams)
+            emit_streamed_zeros(u, records, rows, middle, end);
+        return;
+    }
+    if (begin < middle)
+        emit_cached(u, records, rows, begin, middle);
+    if (streams)
+        emit_streamed(u, records, rows, middle, end);
+    else
+        emit_cached(u, records, rows, middle, end);
 }
 
 /* The outputs at the labels are made before the logits are overwritten, and stored after. */

@@ -56,7 +56,7 @@ INLINE number apply_label_logit(const unit *u, entries e, number logit, number *
 
 /* Returns whether there are any. Across rows, a branch on each would be mispredicted, so the other
  * lanes read the unit's first class. */
-NOT_INLINE bool find_labels(const unit *restrict u, entries e, labels *restrict found) {
+NOT_INLINE bool gather_labels(const unit *restrict u, entries e, labels *restrict found) {
     const formula *f = &u->formula;
     stored logit = {0, 0, 0}, other = {0, 0, 0};
     number weight = 1, indices = -1;
@@ -84,6 +84,22 @@ NOT_INLINE bool find_labels(const unit *restrict u, entries e, labels *restrict 
     found->mass = found->index >= 0 ? mass : 0;
     found->logit = apply_label_logit(u, e, widen(logit, TYPE), &found->slope);
     found->element = element_of(f, found->logit, widen(other, OTHER_TYPE), in_lane_order(weight));
+    return true;
+}
+
+/* The same. Along a row, one label needs no gather: it goes to all lanes, and counts in the first. */
+INLINE bool find_labels(const unit *u, entries e, labels *found) {
+    const formula *f = &u->formula;
+    if (ACROSS || !HAS(FEATURE_ONE_LABEL) || HAS(FEATURE_OTHER | FEATURE_MARGIN))
+        return gather_labels(u, e, found);
+    long index = class_in(u, e, 0);
+    if (index < 0)
+        return false;
+    global const uchar *at = u->at[VIEW_LOGITS] + index * u->class_stride[VIEW_LOGITS] * bytes_of(TYPE);
+    number logit = widen(load_some(at, TYPE, 1), TYPE).s0;
+    found->element = element_of(f, logit, 0, HAS(FEATURE_CLASS_WEIGHTS) ? u->class_weights[index] : 1);
+    found->mass = first_lanes(1, 1, 0);
+    found->slope = 1;
     return true;
 }
 

@@ -3,7 +3,7 @@
 
 /* A block is read twice, from the nearest cache: for its max, then for its sums. A longer one looks
  * for a new max less often. */
-#define BLOCK (ACROSS ? 16 : 128 * LANES)
+#define BLOCK (ACROSS ? 32 : 128 * LANES)
 
 /* Sums are kept in three levels, so that none has many terms: a block, a stretch, and a part, whose
  * length the host bounds. */
@@ -26,6 +26,15 @@ INLINE number row_max(number v) {
 /* Two chains hide the comparison's latency. */
 INLINE number top_of(const unit *u, run block, int view) {
     number top = -INFINITY, other_top = -INFINITY;
+#if LANES == 16
+    /* A word holds two bf16, each of which is an f32 once the other is out of the way. */
+    for (; !ACROSS && type_of(view) == TYPE_BF16 && block.begin + 2 * LANES <= block.packed_end;
+         block.begin += 2 * LANES) {
+        uint16 pairs = load_whole(address_of(u, view, packed_site(block, block.begin)), TYPE_F32).bits32;
+        top = larger(as_float16(pairs << 16), top);
+        other_top = larger(as_float16(pairs & 0xffff0000), other_top);
+    }
+#endif
     AT_EACH_SITE(u, block, s, {
         number value = view == VIEW_LOGITS ? logits_at(u, s) : load_view(u, view, s, -INFINITY);
         number raised = larger(value, other_top);
@@ -59,34 +68,45 @@ INLINE void raise_maxima(record *r, const unit *u, run block) {
         note_best(r, u, block, row_max(raw_top));
 }
 
-NOT_INLINE void scan_block(record *restrict r, const unit *restrict u, run block) {
+INLINE void scan_block(record *r, const unit *u, run block) {
     const formula *f = &u->formula;
     if (!HAS(FEATURE_FROM_OUTPUT))
         raise_maxima(r, u, block);
+    lookahead ahead = lookahead_of(u, BLOCK, true);
     record sums = *r;
     record_clear_sums(f, &sums);
     AT_EACH_SITE(u, block, s, {
         record_scan(f, &sums, element_at(u, s, logits_at(u, s)), SCAN_PRECISION);
-        prefetch_inputs(u, s, BLOCK);
+        prefetch_inputs(u, s, ahead);
     });
     record_add(f, r, &sums);
 }
 
-INLINE void scan_stretch(record *records, const unit *u, long begin, long end) {
+INLINE void scan_stretch(record *records, const unit *u, long begin, long end, bool is_contiguous) {
     while (begin < end) {
         long stop = min(end, begin + BLOCK), label = u->begin + (long)u->label_index[0].s0;
         bool ends_at_label =
             (FEATURES & FEATURE_MARGIN) && !ACROSS && label >= begin && label < stop;
         long label_vector = label - (label - begin) % LANES;
         stop = ends_at_label ? min(stop, label_vector + LANES) : stop;
-        for (int v = 0; v < vectors_of(u); v++) {
-            run block = run_of(u, v, begin, stop, inputs_are_contiguous(u));
-            block.packed_end =
-                ends_at_label ? min(block.packed_end, label_vector) : block.packed_end;
+        ROLLED for (int v = 0; v < vectors_of(u); v++) {
+            run block = run_of(u, v, begin, stop, is_contiguous);
+            if (ends_at_label)
+                block.packed_end = min(block.packed_end, label_vector);
             scan_block(&records[v], u, block);
         }
         begin = stop;
     }
+}
+
+NOT_INLINE void scan_contiguous(record *restrict records, const unit *restrict u, long begin,
+                                long end) {
+    scan_stretch(records, u, begin, end, true);
+}
+
+NOT_INLINE void scan_strided(record *restrict records, const unit *restrict u, long begin,
+                             long end) {
+    scan_stretch(records, u, begin, end, false);
 }
 
 INLINE void find_margins(unit *u, int vector) {
@@ -124,7 +144,10 @@ INLINE void scan_unit(record *records, unit *u) {
             earlier[v] = records[v];
             record_clear_sums(f, &records[v]);
         }
-        scan_stretch(records, u, begin, min(end, begin + STRETCH));
+        if (inputs_are_contiguous(u))
+            scan_contiguous(records, u, begin, min(end, begin + STRETCH));
+        else
+            scan_strided(records, u, begin, min(end, begin + STRETCH));
         for (int v = 0; begin > u->begin && v < vectors_of(u); v++)
             record_merge(f, &records[v], earlier[v]);
     }

@@ -1,6 +1,6 @@
 /* Loads and stores of vectors, in each storage type. None needs an aligned address. */
 
-#define IN_MEMORY(element) VECTOR(element) __attribute__((aligned(sizeof(element))))
+#define IN_MEMORY(element) VECTOR(element) __attribute__((aligned(2)))
 typedef IN_MEMORY(ushort) memory16;
 typedef IN_MEMORY(uint) memory32;
 typedef IN_MEMORY(ulong) memory64;
@@ -67,7 +67,7 @@ INLINE stored narrow(number value, int type) {
     return s;
 }
 
-INLINE number load_packed(global const uchar *from, int type) {
+INLINE stored load_whole(global const uchar *from, int type) {
     stored s;
     if (bytes_of(type) == 2)
         s.bits16 = *(global const memory16 *)from;
@@ -75,7 +75,11 @@ INLINE number load_packed(global const uchar *from, int type) {
         s.bits32 = *(global const memory32 *)from;
     else
         s.bits64 = *(global const memory64 *)from;
-    return widen(s, type);
+    return s;
+}
+
+INLINE number load_packed(global const uchar *from, int type) {
+    return widen(load_whole(from, type), type);
 }
 
 /* A streaming store passes the cache by, and needs an aligned address. */
@@ -121,36 +125,46 @@ INLINE void write_lane(const stored *s, int lane, global uchar *to, long index, 
         ((global ulong *)to)[index] = ((const ulong *)&s->bits64)[lane];
 }
 
-NOT_INLINE __attribute__((pure)) number gather_some(global const uchar *from, int type, long stride,
-                                                    int lanes) {
-    stored s = {0, 0, 0};
+NOT_INLINE void gather_some(stored *s, global const uchar *from, int type, long stride, int lanes) {
+    *s = (stored){0, 0, 0};
     for (int lane = 0; lane < lanes; lane++)
-        read_lane(&s, lane, from, lane * stride, type);
-    return widen(s, type);
+        read_lane(s, lane, from, lane * stride, type);
+}
+
+/* `lanes` contiguous elements, at least one. The other lanes hold anything. */
+INLINE stored load_some(global const uchar *from, int type, int lanes) {
+    stored s;
+#if HAS_AVX512
+    ushort some = (1 << lanes) - 1;
+    if (bytes_of(type) == 2)
+        s.bits16 = as_ushort16(
+            __builtin_ia32_loaddquhi256_mask((const short16 *)(size_t)from, (short16)0, some));
+    else
+        s.bits32 =
+            as_uint16(__builtin_ia32_loaddqusi512_mask((const int *)(size_t)from, (int16)0, some));
+    if (bytes_of(type) < 8)
+        return s;
+#endif
+#if defined(__x86_64__) || defined(__aarch64__)
+    /* A load that stays within the first element's page cannot fault. */
+    if (lanes == LANES || (size_t)from % 4096 + LANES * bytes_of(type) <= 4096)
+        return load_whole(from, type);
+#endif
+    stored gathered;
+    gather_some(&gathered, from, type, 1, lanes);
+    return gathered;
 }
 
 /* The first `lanes` lanes, at least one, `stride` elements apart. */
 INLINE number load_lanes(global const uchar *from, int type, long stride, int lanes, real fill) {
     stored s;
-#if HAS_AVX512
-    if (stride == 1 && bytes_of(type) < 8) {
-        ushort some = (1 << lanes) - 1;
-        if (bytes_of(type) == 2)
-            s.bits16 = as_ushort16(
-                __builtin_ia32_loaddquhi256_mask((const short16 *)(size_t)from, (short16)0, some));
-        else
-            s.bits32 = as_uint16(
-                __builtin_ia32_loaddqusi512_mask((const int *)(size_t)from, (int16)0, some));
-        return first_lanes(widen(s, type), lanes, fill);
+    if (stride == 1)
+        return first_lanes(widen(load_some(from, type, lanes), type), lanes, fill);
+    if (lanes < LANES) {
+        stored gathered;
+        gather_some(&gathered, from, type, stride, lanes);
+        return first_lanes(widen(gathered, type), lanes, fill);
     }
-#endif
-#if defined(__x86_64__) || defined(__aarch64__)
-    /* A load that stays within the first element's page cannot fault. */
-    if (stride == 1 && (lanes == LANES || (size_t)from % 4096 + LANES * bytes_of(type) <= 4096))
-        return first_lanes(load_packed(from, type), lanes, fill);
-#endif
-    if (lanes < LANES)
-        return first_lanes(gather_some(from, type, stride, lanes), lanes, fill);
     /* A vector stays in registers only if every lane's number is a constant. */
     UNROLLED for (int lane = 0; lane < LANES; lane++) {
         read_lane(&s, lane, from, lane * stride, type);

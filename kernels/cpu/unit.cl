@@ -15,6 +15,7 @@ typedef struct {
     formula formula;
     global const real *class_weights;
     long class_stride[VIEWS], row_stride[VIEWS];
+    long first_panel, panels_a_line;
 
     global uchar *at[VIEWS]; /* class 0 of the first row */
     long row;                /* the first, within the tile */
@@ -47,15 +48,18 @@ INLINE int type_of(int view) {
 }
 
 /* A panel keeps to one line, which is a run of the innermost row axis. */
-INLINE long panel_of(const job *j, long row) {
-    long line = j->row_shape[0];
-    return ACROSS ? row / line * ((line + j->team - 1) / j->team) + row % line / j->team : row;
+INLINE long panel_of(const unit *u, long row) {
+    long line = u->job->row_shape[0];
+    return ACROSS ? row / line * u->panels_a_line + row % line / u->job->team : row;
 }
 
-INLINE long count_units(const job *j) {
+INLINE long count_units(unit *u) {
+    const job *j = u->job;
     if (j->rows == 0)
         return 0;
-    return (panel_of(j, j->first_row + j->rows - 1) - panel_of(j, j->first_row) + 1) * j->parts;
+    u->panels_a_line = ACROSS ? (j->row_shape[0] + j->team - 1) / j->team : 0;
+    u->first_panel = panel_of(u, j->first_row);
+    return (panel_of(u, j->first_row + j->rows - 1) - u->first_panel + 1) * j->parts;
 }
 
 /* Parts vary slowest across rows, so that a thread reads neighbouring memory. */
@@ -67,11 +71,10 @@ NOT_INLINE void place_unit(unit *u, long index, long units) {
         panel = ACROSS ? index % (units / j->parts) : index / j->parts;
         u->part = ACROSS ? index / (units / j->parts) : index % j->parts;
     }
-    long first = panel_of(j, j->first_row) + panel, last = first + 1;
+    long first = u->first_panel + panel, last = first + 1;
     if (ACROSS) {
-        long line = j->row_shape[0], panels_a_line = (line + j->team - 1) / j->team;
-        long line_start = first / panels_a_line * line;
-        first = line_start + first % panels_a_line * j->team;
+        long line = j->row_shape[0], line_start = first / u->panels_a_line * line;
+        first = line_start + first % u->panels_a_line * j->team;
         last = min(min(first + j->team, line_start + line), j->first_row + j->rows);
         first = max(first, j->first_row);
     }
@@ -94,7 +97,7 @@ NOT_INLINE void place_unit(unit *u, long index, long units) {
 
 /* Each work-item takes an even run of the units. */
 #define EACH_UNIT(u)                                                                               \
-    for (long units = count_units((u)->job), index = units * group_id() / group_count(),           \
+    for (long units = count_units(u), index = units * group_id() / group_count(),           \
               last = units * (group_id() + 1) / group_count();                                     \
          index < last && (place_unit(u, index, units), true); index++)
 
@@ -134,35 +137,45 @@ typedef struct {
     int vector; /* of the panel */
     long index; /* of its first class */
     int lanes;
-    bool is_packed;
+    bool is_contiguous, is_packed;
 } site;
 
-/* A vector's classes [begin, end), of which those before `packed_end` are in packed vectors. */
+/* A vector's classes [begin, end). Those before `packed_end` are in packed vectors. Functions are
+ * compiled for each value of is_contiguous, so that the usual loops have nothing of the gathers. */
 typedef struct {
     int vector;
     long begin, packed_end, end;
+    bool is_contiguous;
 } run;
 
 INLINE run run_of(const unit *u, int vector, long begin, long end, bool is_contiguous) {
     bool is_packed = is_contiguous && (!ACROSS || rows_of(u, vector) == LANES);
-    run r = {vector, begin, is_packed ? end - (end - begin) % SPAN : begin, end};
+    run r = {vector, begin, is_packed ? end - ((end - begin) & (SPAN - 1)) : begin, end, is_contiguous};
     return r;
 }
 
 INLINE site packed_site(run r, long index) {
-    site s = {r.vector, index, LANES, true};
+    site s = {r.vector, index, LANES, true, true};
     return s;
 }
 
 INLINE site ragged_site(const unit *u, run r, long index) {
-    site s = {r.vector, index, ACROSS ? rows_of(u, r.vector) : min(r.end - index, (long)LANES)};
+    int lanes = ACROSS ? rows_of(u, r.vector) : min(r.end - index, (long)LANES);
+    site s = {r.vector, index, lanes, r.is_contiguous, false};
     return s;
 }
+
+/* Longer statements keep the processor busy as they are. */
+#if FEATURES & (FEATURE_OTHER | FEATURE_SOFTCAP) || ACROSS
+#define UNROLLED_A_LITTLE _Pragma("unroll 2")
+#else
+#define UNROLLED_A_LITTLE _Pragma("unroll 4")
+#endif
 
 /* Runs the statement at each site `s` of a run. It is compiled twice, so that the first loop has
  * none of the second's checks. */
 #define AT_EACH_SITE(u, r, s, ...)                                                                 \
-    _Pragma("unroll 2") for (long index = (r).begin; index < (r).packed_end; index += SPAN) {      \
+    UNROLLED_A_LITTLE for (long index = (r).begin; index < (r).packed_end; index += SPAN) {      \
         site s = packed_site(r, index);                                                            \
         __VA_ARGS__;                                                                               \
     }                                                                                              \
@@ -171,25 +184,50 @@ INLINE site ragged_site(const unit *u, run r, long index) {
         __VA_ARGS__;                                                                               \
     }
 
+INLINE long stride_at(const unit *u, int view, site s) {
+    return s.is_contiguous ? 1 : lane_stride(u, view);
+}
+
 INLINE global uchar *address_of(const unit *u, int view, site s) {
-    long lane = s.is_packed ? 1 : lane_stride(u, view);
+    long lane = stride_at(u, view, s);
     long index =
         ACROSS ? s.index * u->class_stride[view] + s.vector * LANES * lane : s.index * lane;
     return u->at[view] + index * bytes_of(type_of(view));
 }
 
-INLINE void prefetch_inputs(const unit *u, site s, long classes_ahead) {
-    s.index += classes_ahead;
+/* A loop prefetches the inputs so many rows on, at class (index >> slowness) + classes.
+ *
+ * Where emit follows a scan through the cache, memory would be idle during emit and too slow during
+ * the scan. So emit fetches the first half of a row that is soon to be scanned, and that scan the
+ * second half, each at half of its own pace. */
+typedef struct {
+    long rows, classes;
+    int slowness;
+} lookahead;
+
+INLINE lookahead lookahead_of(const unit *u, long classes, bool scans) {
+    lookahead next_panel = {u->job->team, 0, 0};
+    if (ACROSS && scans && u->end - u->begin <= classes)
+        return next_panel;
+    long rows = ACROSS ? 0 : u->job->rows_ahead;
+    lookahead plain = {0, classes, 0};
+    lookahead shared = {scans ? 0 : rows, classes + (scans ? u->end : u->begin) / 2, 1};
+    return rows ? shared : plain;
+}
+
+INLINE void prefetch_inputs(const unit *u, site s, lookahead ahead) {
+    s.index = (s.index >> ahead.slowness) + ahead.classes;
     UNROLLED for (int view = 0; view <= ((FEATURES & FEATURE_OTHER) != 0); view++) {
         if (s.is_packed)
-            PREFETCH(address_of(u, view, s));
+            PREFETCH(address_of(u, view, s) +
+                     ahead.rows * u->row_stride[view] * bytes_of(type_of(view)));
     }
 }
 
 INLINE number load_view(const unit *u, int view, site s, real fill) {
     global const uchar *from = address_of(u, view, s);
     return s.is_packed ? load_packed(from, type_of(view))
-                       : load_lanes(from, type_of(view), lane_stride(u, view), s.lanes, fill);
+                       : load_lanes(from, type_of(view), stride_at(u, view, s), s.lanes, fill);
 }
 
 INLINE number load_weights(const unit *u, site s) {

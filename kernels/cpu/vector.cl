@@ -71,6 +71,15 @@ INLINE bool any_above(number a, number b) {
 #endif
 }
 
+/* PoCL's own floor takes several instructions. */
+INLINE number round_down(number v) {
+#if (defined(__x86_64__) || defined(__aarch64__)) && __clang_major__ >= 14
+    return __builtin_elementwise_floor(v);
+#else
+    return floor(v);
+#endif
+}
+
 /* Leave the sum, or the largest, in every lane. */
 #if LANES == 16
 #define ACROSS_LANES(v, combine)                                                                   \
@@ -95,7 +104,7 @@ INLINE number lanes_max(number v) {
     ACROSS_LANES(v, LARGER);
 }
 
-/* 2^f on [-0.5, 0.5]. Each fit leaves 2^0 exact, so a row's largest logit adds exactly 1. */
+/* 2^f, on [0, 1] in f32 and on [-0.5, 0.5] in f64. Each fit leaves 2^0 exact, so a row's largest logit adds exactly 1. */
 INLINE number fraction_power(number f, int precision) {
 #if TYPE == TYPE_F64
     const real fit[] = {0.69314718055994531,   0.24022650695910098,   0.055504108664821594,
@@ -105,9 +114,10 @@ INLINE number fraction_power(number f, int precision) {
     const int degree = 11;
 #else
     const real fits[][5] = {
-        {0.693282926f, 0.24221096f, 0.0550089367f},                                   /* 1.0e-4 */
-        {0.693124193f, 0.240240986f, 0.0559064247f, 0.00958285376f},                  /* 2.8e-6 */
-        {0.693146978f, 0.240222421f, 0.0555073374f, 0.00967151264f, 0.00132647272f}}; /* 9.1e-8 */
+{0.695116818f, 0.227644965f, 0.0770670623f}, /* 8.6e-05 */
+{0.693044841f, 0.241280213f, 0.052242469f, 0.0134266866f}, /* 2.9e-06 */
+{0.693151295f, 0.240164444f, 0.0557999127f, 0.00901702978f, 0.00186713028f}, /* 9.4e-08 */
+};
     const real *fit = fits[precision];
     const int degree = 3 + precision;
 #endif
@@ -122,19 +132,20 @@ INLINE number fraction_power(number f, int precision) {
 /* 2^t for t below 127. It keeps NaN, and takes -inf to 0. */
 INLINE number power_of_two(number t, int precision) {
 #if HAS_AVX512
-    number f = __builtin_ia32_reduceps512_mask(t, 8 /* t - rint(t) */, t, 0xffff, 4);
+    number f = __builtin_ia32_reduceps512_mask(t, 9 /* t - floor(t) */, t, 0xffff, 4);
     number power = fraction_power(f, precision);
-    return __builtin_ia32_scalefps512_mask(power, t - f, power, 0xffff, 4);
+    return __builtin_ia32_scalefps512_mask(power, t, power, 0xffff, 4);
 #else
-    /* Adding `shifter` rounds to an integer, and leaves its biased exponent in the lowest bits. At
-     * the lower bound those are the bits of 0. In f64 the bias is 64 more, and the polynomial that
-     * much smaller, so that a result can be denormal. */
+    /* Adding `shifter` to an integer leaves its biased exponent in the lowest bits. At the lower
+     * bound those are the bits of 0. In f64 the bias is 64 more, and the polynomial that much
+     * smaller, so that a result can be denormal. */
     const real bias = TYPE == TYPE_F64 ? 1087 : 127;
     const real shifter = (real)(3L << (FRACTION_BITS - 1)) + bias;
     t = LARGER((number)-bias, t);
-    number shifted = t + shifter, power = fraction_power(t + (shifter - shifted), precision);
+    number whole = TYPE == TYPE_F64 ? t + shifter - shifter : round_down(t);
+    number power = fraction_power(t - whole, precision);
     return (TYPE == TYPE_F64 ? power * 0x1p-64f : power) *
-           number_of_bits(bits_of_number(shifted) << FRACTION_BITS);
+           number_of_bits(bits_of_number(whole + shifter) << FRACTION_BITS);
 #endif
 }
 

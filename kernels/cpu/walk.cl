@@ -7,6 +7,11 @@ NOT_INLINE void walk_unit(unit *restrict u) {
     const job *j = u->job;
     bool scans = j->phases & PHASE_SCAN;
     record records[PANEL];
+    strip strips[1 + ((FEATURES & FEATURE_OTHER) != 0)];
+    global uchar *output = u->at[VIEW_OUTPUT];
+    enter_strip(u, VIEW_LOGITS, &strips[0]);
+    if (HAS(FEATURE_OTHER))
+        enter_strip(u, VIEW_OTHER, &strips[1]);
     for (int v = 0; v < vectors_of(u); v++) {
         long row = row_of(u, v);
         records[v] = scans || j->records.offset == ABSENT
@@ -17,8 +22,12 @@ NOT_INLINE void walk_unit(unit *restrict u) {
         scan_unit(records, u);
     for (int v = 0; scans && v < vectors_of(u); v++)
         store_record(f, u->records, j->records, u->part, row_of(u, v), rows_of(u, v), &records[v]);
-    if (j->phases & PHASE_EMIT)
-        emit_unit(records, u);
+    if (!(j->phases & PHASE_EMIT))
+        return;
+    enter_strip(u, VIEW_OUTPUT, &strips[0]);
+    emit_unit(records, u);
+    if (fits_a_strip(u, VIEW_OUTPUT))
+        move_strip(u, VIEW_OUTPUT, output, u->at[VIEW_OUTPUT]);
 }
 
 KERNEL walk(WALKER_ARGUMENTS) {

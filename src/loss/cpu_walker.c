@@ -5,14 +5,12 @@
 #include "src/loss/walker.h"
 
 enum {
-    /* Below these, the work on each row outweighs a gather, or a vector across rows is mostly
-     * empty. */
-    FEWEST_BYTES_ALONG = 256, /* of reals */
+    /* With fewer, a vector across rows is mostly empty. */
     FEWEST_ROWS_ACROSS = 8,
-    /* A wider panel reads longer runs, and holds more of the cache between scan and emit. One of
-     * short, contiguous rows stays in the nearest cache. */
+    /* With fewer, the work on each row outweighs a gather. */
+    FEWEST_CLASSES_ALONG = 64,
+    /* A wider panel reads longer runs, and holds more of the cache between scan and emit. */
     PANEL_ROWS = 256,
-    GATHERED_ROWS = 32,
     /* Vectors that one work-item sums into one record; more would cost accuracy. */
     MOST_STEPS = 1 << 17,
     FEWEST_STEPS = 1 << 11,
@@ -21,7 +19,7 @@ enum {
 };
 
 static const char *const walk_sources[] = {
-    SL_TERM_SOURCES(vector_cl, storage_cl), unit_cl, entries_cl, scan_cl, emit_cl, walk_cl, NULL};
+    SL_TERM_SOURCES(vector_cl, storage_cl), unit_cl, strips_cl, entries_cl, scan_cl, emit_cl, walk_cl, NULL};
 static const char *const select_sources[] = {SL_TERM_SOURCES(vector_cl, storage_cl), unit_cl,
                                              select_cl, NULL};
 static const sl_program walk_program = {"walk", walk_sources, sizeof(job), WALKER_BUFFERS};
@@ -38,9 +36,10 @@ static void fit(sl_walk *walk) {
     const job_view *logits = &j->views[VIEW_LOGITS];
     bool rows_are_nearer = llabs(logits->class_stride) > 1 &&
                            llabs(logits->row_strides[0]) < llabs(logits->class_stride);
-    walk->across = j->width * sl_max(4, walk->element_bytes) < FEWEST_BYTES_ALONG ||
-                   (rows_are_nearer && j->row_shape[0] >= FEWEST_ROWS_ACROSS);
-    j->team = !walk->across ? 1 : rows_are_nearer ? PANEL_ROWS : GATHERED_ROWS;
+    bool has_rows = j->row_shape[0] >= FEWEST_ROWS_ACROSS;
+    bool fits_a_strip = logits->class_stride == 1 && j->width <= STRIP_CLASSES;
+    walk->across = j->width < FEWEST_CLASSES_ALONG || (has_rows && (rows_are_nearer || fits_a_strip));
+    j->team = !walk->across ? 1 : rows_are_nearer ? PANEL_ROWS : walk->element_bytes == 8 ? 8 : 16;
 
     /* Few long rows are split, so that every thread has work. */
     int64_t threads = walk->device->threads, step = walk->across ? 1 : 8;

@@ -239,6 +239,7 @@ static sl_tile tile_at(const sl_call *call, int64_t row) {
 /* Each tile's message travels while the tile before it is emitted and the one after it scanned. */
 static bool overlap_tiles(sl_call *call) {
     sl_tile waiting = {0};
+    call->walk.job.rows_ahead = call->request.emits ? 2 * call->tile_rows : 0;
     for (int64_t row = 0; row < call->rows || waiting.rows > 0; row += call->tile_rows) {
         sl_tile next = tile_at(call, row);
         if (next.rows > 0)

@@ -248,6 +248,7 @@ void sl_scan(sl_call *call, sl_tile tile, int kernel, sl_sets to) {
                      .stride = MOST_LINES * line};
     sl_sets scanned = j.parts > 1 ? parts : to;
     j.phases = PHASE_SCAN | (kernel == SL_BOTH ? PHASE_EMIT : 0);
+    j.rows_ahead = kernel == SL_BOTH ? 1 : j.rows_ahead;
     j.records = records_in(scanned);
     walk(call, tile, kernel, scanned.head, j, sl_real_size(call));
     if (j.parts > 1)

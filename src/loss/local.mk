@@ -26,6 +26,7 @@ kernel_sources += \
     kernels/cpu/scan.cl \
     kernels/cpu/select.cl \
     kernels/cpu/storage.cl \
+    kernels/cpu/strips.cl \
     kernels/cpu/unit.cl \
     kernels/cpu/vector.cl \
     kernels/cpu/walk.cl \

@@ -121,9 +121,16 @@ INLINE tally add_tallies(tally a, tally b) {
 /* Every member of the group calls it. */
 INLINE void store_tally(GLOBAL tally *to, LOCAL tally *members, tally own) {
     if (GROUP > 1) {
-        members[member_id()] = own;
+        /* Two short serial sums take fewer barriers than a tree. */
+        const int leaders = GROUP < 16 ? GROUP : 16, member = member_id();
+        members[member] = own;
         group_barrier();
-        for (int i = 1; member_id() == 0 && i < GROUP; i++)
+        for (int i = member + leaders; member < leaders && i < GROUP; i += leaders)
+            own = add_tallies(own, members[i]);
+        if (member < leaders)
+            members[member] = own;
+        group_barrier();
+        for (int i = 1; member == 0 && i < leaders; i++)
             own = add_tallies(own, members[i]);
         group_barrier();
     }

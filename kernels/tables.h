@@ -12,27 +12,32 @@ INLINE formula formula_of(int features, const job_int *constants) {
     return made;
 }
 
-INLINE GLOBAL real *line_at(GLOBAL const uchar *buffer, job_records at, long set, int line) {
-    return AT(real, buffer, at.offset + set * at.set_stride + line * at.line_stride);
+/* The row's place in a set's first line. */
+INLINE GLOBAL real *first_line(GLOBAL const uchar *buffer, job_records at, long set, long row) {
+    return AT(real, buffer, at.offset + set * at.set_stride) + row;
 }
 
 INLINE record load_record(const formula *f, GLOBAL const uchar *buffer, job_records at, long set,
                           long row, int rows) {
     record r = record_empty(f, LOWEST);
-    int line = 0;
+    GLOBAL const real *line = first_line(buffer, at, set, row);
     EACH_FIELD(i) {
-        if (record_uses(i, features_of(f)))
-            r.field[i] = load_rows(line_at(buffer, at, set, line++) + row, rows);
+        if (!record_uses(i, features_of(f)))
+            continue;
+        r.field[i] = load_rows(line, rows);
+        line = AT(real, line, at.line_stride);
     }
     return r;
 }
 
 INLINE void store_record(const formula *f, GLOBAL uchar *buffer, job_records at, long set, long row,
                          int rows, const record *r) {
-    int line = 0;
+    GLOBAL real *line = first_line(buffer, at, set, row);
     EACH_FIELD(i) {
-        if (record_uses(i, features_of(f)))
-            store_rows(line_at(buffer, at, set, line++) + row, rows, r->field[i]);
+        if (!record_uses(i, features_of(f)))
+            continue;
+        store_rows(line, rows, r->field[i]);
+        line = AT(real, line, at.line_stride);
     }
 }
 

@@ -232,6 +232,7 @@ static void walk(sl_call *call, sl_tile tile, int kernel, sl_place records, job 
         if (!sl_load_mirrors(call, tile.first_row))
             return;
         tile.rows = sl_min(end, call->mirrored_row + call->mirror_rows) - tile.first_row;
+        tile.rows = sl_min(tile.rows, (1 << 30) / j.parts); /* a walker may count in 32 bits */
         walk_rows(call, tile, kernel, records, j);
         if ((j.phases & PHASE_EMIT) && !sl_failed(call))
             sl_return_output(call, tile.first_row, tile.rows);

@@ -131,9 +131,10 @@ typedef struct {
     job_int parts, part_length; /* a row is cut into these, and scan leaves a set for each */
     job_int team;               /* the walker's own measure of how rows share a group */
     job_int stream;
+    job_int scratch, scratch_stride; /* the walker's own workspace: each group's, if it has any */
     job_int rows_ahead; /* from a row that is emitted to one that is scanned next, or 0 */
-    job_int k;       /* for `select`, which writes [row][k] candidates in place of the records */
-    job_int verdict; /* the offset of a job_summary in the workspace */
+    job_int k;          /* for `select`, which writes [row][k] candidates in place of the records */
+    job_int verdict;    /* the offset of a job_summary in the workspace */
     job_tables tables;
     job_records records, first_round;
     job_int constants[CONSTANTS]; /* each the bits of a real */

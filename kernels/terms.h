@@ -250,8 +250,8 @@ INLINE void record_keep_best(record *r, number best, number high, number low) {
 
 #define FEATURE_CROSS (FEATURE_TEACHER | FEATURE_PRODUCT)
 
-/* Adds an element to a record whose maxima are no smaller than its own. */
-INLINE void record_scan(const formula *f, record *r, element e, int precision) {
+/* Adds an element to a record whose maxima are no smaller than its own. Returns its power. */
+INLINE number record_scan(const formula *f, record *r, element e, int precision) {
     standing s = standing_of(f, r, e, -(real)0, precision);
     r->field[FIELD_SUM] += s.power;
     if (HAS(FEATURE_DENSE))
@@ -260,6 +260,7 @@ INLINE void record_scan(const formula *f, record *r, element e, int precision) {
         entropy_scan(r, s);
     if (HAS(FEATURE_CROSS))
         cross_scan(f, r, e, s);
+    return s.power;
 }
 
 /* Restates a record relative to maxima of u, and of the teacher's logits, that are no smaller. */
@@ -351,13 +352,11 @@ INLINE coefficients coefficients_of(const formula *f, record *r, const upstream 
     return k;
 }
 
-/* An element's softmax, log-softmax or gradient. At a label's class, `mass` is its entry's, and the
- * result is still to be multiplied by label_logit's slope. */
-INLINE number output_of(const formula *f, const record *r, const coefficients *k, element e,
-                        bool is_label, number mass, int precision) {
+/* output_of, for a walker that has a quicker way to the element's standing. */
+INLINE number output_given(const formula *f, const record *r, const coefficients *k, element e,
+                           standing s, bool is_label, number mass) {
     if (HAS(FEATURE_EMIT_LOG_SOFTMAX))
         return log_probability(f, r, e.value, k->log_sum);
-    standing s = standing_of(f, r, e, k->headroom, precision);
     if (HAS(FEATURE_EMIT_SOFTMAX))
         return k->base * s.power;
     number factor = k->base;
@@ -375,6 +374,13 @@ INLINE number output_of(const formula *f, const record *r, const coefficients *k
     if (is_label)
         out = multiply_add(-k->per_label, mass, out);
     return HAS(FEATURE_SOFTCAP) ? out * e.slope : out;
+}
+
+/* An element's softmax, log-softmax or gradient. At a label's class, `mass` is its entry's, and the
+ * result is still to be multiplied by label_logit's slope. */
+INLINE number output_of(const formula *f, const record *r, const coefficients *k, element e,
+                        bool is_label, number mass, int precision) {
+    return output_given(f, r, k, e, standing_of(f, r, e, k->headroom, precision), is_label, mass);
 }
 
 #endif

@@ -21,27 +21,36 @@ INLINE void store_output(const unit *u, site s, number value, bool streams) {
 }
 
 /* What is written, and how. Each has loops of its own, without a branch at every vector. */
-typedef enum { CACHED, STREAMED, STRIDED, ZEROS, STREAMED_ZEROS } manner;
+typedef enum { CACHED, STREAMED, STRIDED, FROM_POWERS, ZEROS, STREAMED_ZEROS } manner;
+
+/* What turns the kept powers of the block that starts at `index` into the row's. */
+INLINE number block_factor(const unit *u, const record *r, long index) {
+    element block_max = {*block_max_at(u, index / BLOCK), 1, 0, 1};
+    return standing_of(&u->formula, r, block_max, 0, PRECISION_FULL).power;
+}
 
 INLINE void emit_run(const unit *u, const record *r, const emitter *k, run classes, manner how) {
     const formula *f = &u->formula;
+    if (how >= ZEROS) {
+        AT_EACH_SITE(u, classes, s, store_output(u, s, 0, how == STREAMED_ZEROS));
+        return;
+    }
     lookahead ahead = lookahead_of(u, EMIT_AHEAD, false);
-    AT_EACH_SITE(u, classes, s, {
-        number out = 0;
-        if (how < ZEROS) {
-            element e = element_at(u, s, load_view(u, VIEW_LOGITS, s, NO_LOGIT));
-            out = output_of(f, r, &k->coefficients, e, false, 0, EMIT_PRECISION);
-            out = ACROSS ? (k->active != 0 ? out : 0) : out;
-            prefetch_inputs(u, s, ahead);
-        }
-        store_output(u, s, out, how == STREAMED || how == STREAMED_ZEROS);
+    number factor = how == FROM_POWERS ? block_factor(u, r, classes.begin) : 1;
+    WITH_EACH_ELEMENT(u, classes, s, e, element_at(u, s, load_view(u, VIEW_LOGITS, s, NO_LOGIT)), {
+        standing there = standing_of(f, r, e, k->coefficients.headroom, EMIT_PRECISION);
+        if (how == FROM_POWERS)
+            there.power = *(global const loose_number *)(u->powers + s.index) * factor;
+        number out = output_given(f, r, &k->coefficients, e, there, false, 0);
+        store_output(u, s, ACROSS ? (k->active != 0 ? out : 0) : out, how == STREAMED);
+        prefetch_inputs(u, s, ahead);
     });
 }
 
 INLINE void emit_panel(const unit *u, const record *records, const emitter *rows, long begin,
                        long end, manner how) {
     bool is_contiguous = how < ZEROS ? how != STRIDED : lane_stride(u, VIEW_OUTPUT) == 1;
-    long turn = vectors_of(u) > 1 ? EMIT_TURN : end - begin;
+    long turn = how == FROM_POWERS ? BLOCK : vectors_of(u) > 1 ? EMIT_TURN : end - begin;
     for (; begin < end; begin += turn) {
         ROLLED for (int v = 0; v < vectors_of(u); v++) {
             run classes = run_of(u, v, begin, min(end, begin + turn), is_contiguous);
@@ -59,6 +68,7 @@ INLINE void emit_panel(const unit *u, const record *records, const emitter *rows
 EMITTER(emit_cached, CACHED)
 EMITTER(emit_streamed, STREAMED)
 EMITTER(emit_strided, STRIDED)
+EMITTER(emit_from_powers, FROM_POWERS)
 EMITTER(emit_zeros, ZEROS)
 EMITTER(emit_streamed_zeros, STREAMED_ZEROS)
 
@@ -74,6 +84,11 @@ INLINE void emit_classes(const unit *u, const record *records, const emitter *ro
                          long end, bool zeros) {
     if (!zeros && (lane_stride(u, VIEW_OUTPUT) != 1 || !inputs_are_contiguous(u))) {
         emit_strided(u, records, rows, begin, end);
+        return;
+    }
+    /* Kept powers have no headroom. */
+    if (!zeros && keeps_powers(u) && rows->coefficients.headroom.s0 == 0) {
+        emit_from_powers(u, records, rows, begin, end);
         return;
     }
     /* Which NaN an operation passes on differs between the loops, so the address must not choose

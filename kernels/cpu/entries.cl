@@ -87,7 +87,8 @@ NOT_INLINE bool gather_labels(const unit *restrict u, entries e, labels *restric
     return true;
 }
 
-/* The same. Along a row, one label needs no gather: it goes to all lanes, and counts in the first. */
+/* The same. Along a row, one label needs no gather: it goes to all lanes, and counts in the first.
+ */
 INLINE bool find_labels(const unit *u, entries e, labels *found) {
     const formula *f = &u->formula;
     if (ACROSS || !HAS(FEATURE_ONE_LABEL) || HAS(FEATURE_OTHER | FEATURE_MARGIN))
@@ -95,9 +96,11 @@ INLINE bool find_labels(const unit *u, entries e, labels *found) {
     long index = class_in(u, e, 0);
     if (index < 0)
         return false;
-    global const uchar *at = u->at[VIEW_LOGITS] + index * u->class_stride[VIEW_LOGITS] * bytes_of(TYPE);
+    global const uchar *at =
+        u->at[VIEW_LOGITS] + index * u->class_stride[VIEW_LOGITS] * bytes_of(TYPE);
     number logit = widen(load_some(at, TYPE, 1), TYPE).s0;
-    found->element = element_of(f, logit, 0, HAS(FEATURE_CLASS_WEIGHTS) ? u->class_weights[index] : 1);
+    found->element =
+        element_of(f, logit, 0, HAS(FEATURE_CLASS_WEIGHTS) ? u->class_weights[index] : 1);
     found->mass = first_lanes(1, 1, 0);
     found->slope = 1;
     return true;

@@ -30,7 +30,8 @@ INLINE number top_of(const unit *u, run block, int view) {
     /* A word holds two bf16, each of which is an f32 once the other is out of the way. */
     for (; !ACROSS && type_of(view) == TYPE_BF16 && block.begin + 2 * LANES <= block.packed_end;
          block.begin += 2 * LANES) {
-        uint16 pairs = load_whole(address_of(u, view, packed_site(block, block.begin)), TYPE_F32).bits32;
+        uint16 pairs =
+            load_whole(address_of(u, view, packed_site(block, block.begin)), TYPE_F32).bits32;
         top = larger(as_float16(pairs << 16), top);
         other_top = larger(as_float16(pairs & 0xffff0000), other_top);
     }
@@ -75,8 +76,12 @@ INLINE void scan_block(record *r, const unit *u, run block) {
     lookahead ahead = lookahead_of(u, BLOCK, true);
     record sums = *r;
     record_clear_sums(f, &sums);
-    AT_EACH_SITE(u, block, s, {
-        record_scan(f, &sums, element_at(u, s, logits_at(u, s)), SCAN_PRECISION);
+    if (keeps_powers(u))
+        *block_max_at(u, block.begin / BLOCK) = r->field[FIELD_MAX].s0;
+    WITH_EACH_ELEMENT(u, block, s, e, element_at(u, s, logits_at(u, s)), {
+        number power = record_scan(f, &sums, e, SCAN_PRECISION);
+        if (keeps_powers(u))
+            *(global loose_number *)(u->powers + s.index) = power;
         prefetch_inputs(u, s, ahead);
     });
     record_add(f, r, &sums);

@@ -1,6 +1,7 @@
 /* Loads and stores of vectors, in each storage type. None needs an aligned address. */
 
 #define IN_MEMORY(element) VECTOR(element) __attribute__((aligned(2)))
+typedef IN_MEMORY(REAL) loose_number;
 typedef IN_MEMORY(ushort) memory16;
 typedef IN_MEMORY(uint) memory32;
 typedef IN_MEMORY(ulong) memory64;

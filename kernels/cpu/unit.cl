@@ -16,6 +16,8 @@ typedef struct {
     global const real *class_weights;
     long class_stride[VIEWS], row_stride[VIEWS];
     long first_panel, panels_a_line;
+    bool keeps_powers;
+    global real *powers; /* this thread's: a row's, and then the max that each block's are below */
 
     global uchar *at[VIEWS]; /* class 0 of the first row */
     long row;                /* the first, within the tile */
@@ -35,12 +37,26 @@ INLINE void open_units(unit *u, const job *j, global uchar *const *buffers) {
     u->records = buffers[VIEWS + 1];
     u->first_round = buffers[VIEWS + 2];
     u->formula = formula_of(FEATURES, j->constants);
+    u->keeps_powers = j->phases == (PHASE_SCAN | PHASE_EMIT) && j->scratch_stride > 0;
+    u->powers = AT(real, u->workspace, j->scratch + group_id() * j->scratch_stride);
     u->class_weights = AT(real, u->workspace, j->tables.class_weights);
     UNROLLED for (int view = 0; view < VIEWS; view++) {
         u->views[view] = AT(uchar, buffers[view], j->views[view].offset);
         u->class_stride[view] = j->views[view].class_stride;
         u->row_stride[view] = j->views[view].row_strides[0];
     }
+}
+
+/* Where one launch scans and emits a row, each exponential is computed once. */
+#define CAN_KEEP_POWERS                                                                            \
+    (!ACROSS && !(FEATURES & (FEATURE_FROM_OUTPUT | FEATURE_EMIT_LOG_SOFTMAX | FEATURE_MARGIN)))
+
+INLINE bool keeps_powers(const unit *u) {
+    return CAN_KEEP_POWERS && u->keeps_powers;
+}
+
+INLINE global real *block_max_at(const unit *u, long block) {
+    return u->powers + (u->job->width + LANES - 1) / LANES * LANES + block;
 }
 
 INLINE int type_of(int view) {
@@ -97,7 +113,7 @@ NOT_INLINE void place_unit(unit *u, long index, long units) {
 
 /* Each work-item takes an even run of the units. */
 #define EACH_UNIT(u)                                                                               \
-    for (long units = count_units(u), index = units * group_id() / group_count(),           \
+    for (long units = count_units(u), index = units * group_id() / group_count(),                  \
               last = units * (group_id() + 1) / group_count();                                     \
          index < last && (place_unit(u, index, units), true); index++)
 
@@ -150,7 +166,8 @@ typedef struct {
 
 INLINE run run_of(const unit *u, int vector, long begin, long end, bool is_contiguous) {
     bool is_packed = is_contiguous && (!ACROSS || rows_of(u, vector) == LANES);
-    run r = {vector, begin, is_packed ? end - ((end - begin) & (SPAN - 1)) : begin, end, is_contiguous};
+    run r = {vector, begin, is_packed ? end - ((end - begin) & (SPAN - 1)) : begin, end,
+             is_contiguous};
     return r;
 }
 
@@ -165,17 +182,10 @@ INLINE site ragged_site(const unit *u, run r, long index) {
     return s;
 }
 
-/* Longer statements keep the processor busy as they are. */
-#if FEATURES & (FEATURE_OTHER | FEATURE_SOFTCAP) || ACROSS
-#define UNROLLED_A_LITTLE _Pragma("unroll 2")
-#else
-#define UNROLLED_A_LITTLE _Pragma("unroll 4")
-#endif
-
 /* Runs the statement at each site `s` of a run. It is compiled twice, so that the first loop has
  * none of the second's checks. */
 #define AT_EACH_SITE(u, r, s, ...)                                                                 \
-    UNROLLED_A_LITTLE for (long index = (r).begin; index < (r).packed_end; index += SPAN) {      \
+    _Pragma("unroll 2") for (long index = (r).begin; index < (r).packed_end; index += SPAN) {      \
         site s = packed_site(r, index);                                                            \
         __VA_ARGS__;                                                                               \
     }                                                                                              \
@@ -183,6 +193,31 @@ INLINE site ragged_site(const unit *u, run r, long index) {
         site s = ragged_site(u, r, index);                                                         \
         __VA_ARGS__;                                                                               \
     }
+
+/* The same with the element `e` that `load` gives at each site. A batch is loaded before any of it
+ * is used, so that the softcap's long chain of operations is over when the exponential's starts. */
+#define BATCH (FEATURES & FEATURE_TEACHER ? 2 : 4)
+#define WITH_EACH_ELEMENT(u, r, s, e, load, ...)                                                   \
+    do {                                                                                           \
+        long index = (r).begin;                                                                    \
+        ROLLED for (; index + BATCH * SPAN <= (r).packed_end; index += BATCH * SPAN) {             \
+            element batch[BATCH];                                                                  \
+            UNROLLED for (int i = 0; i < BATCH; i++) {                                             \
+                site s = packed_site(r, index + i * SPAN);                                         \
+                batch[i] = load;                                                                   \
+            }                                                                                      \
+            UNROLLED for (int i = 0; i < BATCH; i++) {                                             \
+                site s = packed_site(r, index + i * SPAN);                                         \
+                element e = batch[i];                                                              \
+                __VA_ARGS__;                                                                       \
+            }                                                                                      \
+        }                                                                                          \
+        ROLLED for (; index < (r).end; index += SPAN) {                                            \
+            site s = ragged_site(u, r, index);                                                     \
+            element e = load;                                                                      \
+            __VA_ARGS__;                                                                           \
+        }                                                                                          \
+    } while (0)
 
 INLINE long stride_at(const unit *u, int view, site s) {
     return s.is_contiguous ? 1 : lane_stride(u, view);

@@ -104,7 +104,8 @@ INLINE number lanes_max(number v) {
     ACROSS_LANES(v, LARGER);
 }
 
-/* 2^f, on [0, 1] in f32 and on [-0.5, 0.5] in f64. Each fit leaves 2^0 exact, so a row's largest logit adds exactly 1. */
+/* 2^f, on [0, 1] in f32 and on [-0.5, 0.5] in f64. Each fit leaves 2^0 exact, so a row's largest
+ * logit adds exactly 1. */
 INLINE number fraction_power(number f, int precision) {
 #if TYPE == TYPE_F64
     const real fit[] = {0.69314718055994531,   0.24022650695910098,   0.055504108664821594,
@@ -114,10 +115,10 @@ INLINE number fraction_power(number f, int precision) {
     const int degree = 11;
 #else
     const real fits[][5] = {
-{0.695116818f, 0.227644965f, 0.0770670623f}, /* 8.6e-05 */
-{0.693044841f, 0.241280213f, 0.052242469f, 0.0134266866f}, /* 2.9e-06 */
-{0.693151295f, 0.240164444f, 0.0557999127f, 0.00901702978f, 0.00186713028f}, /* 9.4e-08 */
-};
+        {0.695116818f, 0.227644965f, 0.0770670623f},                                 /* 8.6e-05 */
+        {0.693044841f, 0.241280213f, 0.052242469f, 0.0134266866f},                   /* 2.9e-06 */
+        {0.693151295f, 0.240164444f, 0.0557999127f, 0.00901702978f, 0.00186713028f}, /* 9.4e-08 */
+    };
     const real *fit = fits[precision];
     const int degree = 3 + precision;
 #endif

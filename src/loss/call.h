@@ -66,7 +66,7 @@ enum {
 typedef struct sl_workspace {
     sl_place base;
     int64_t bytes;
-    int64_t verdict, tallies, order, parts;
+    int64_t verdict, tallies, order, parts, scratch;
     job_tables tables;
     /* Of those that a kernel cannot use where they lie, and of buffers that the caller left out. */
     int64_t copies[SL_SMALL_TENSORS];

@@ -14,12 +14,19 @@ enum {
     /* Vectors that one work-item sums into one record; more would cost accuracy. */
     MOST_STEPS = 1 << 17,
     FEWEST_STEPS = 1 << 11,
+    MOST_KEPT_BYTES = 8 << 20, /* of powers, for all threads */
     /* A launch on several threads costs about as much as this many logits. */
     WORTH_A_THREAD = 1 << 15
 };
 
-static const char *const walk_sources[] = {
-    SL_TERM_SOURCES(vector_cl, storage_cl), unit_cl, strips_cl, entries_cl, scan_cl, emit_cl, walk_cl, NULL};
+static const char *const walk_sources[] = {SL_TERM_SOURCES(vector_cl, storage_cl),
+                                           unit_cl,
+                                           strips_cl,
+                                           entries_cl,
+                                           scan_cl,
+                                           emit_cl,
+                                           walk_cl,
+                                           NULL};
 static const char *const select_sources[] = {SL_TERM_SOURCES(vector_cl, storage_cl), unit_cl,
                                              select_cl, NULL};
 static const sl_program walk_program = {"walk", walk_sources, sizeof(job), WALKER_BUFFERS};
@@ -31,6 +38,18 @@ static int64_t units_of(const sl_walk *walk, int64_t rows) {
     return sl_divide_up(rows, sl_max(1, sl_min(j->team, j->row_shape[0])));
 }
 
+/* Each thread has room for a row's powers, and for their blocks' maxima. A streamed output is bound
+ * by memory, and gains nothing. */
+static void keep_powers(sl_walk *walk) {
+    job *j = &walk->job;
+    int64_t reals = j->width + j->width / 1024 + 32;
+    int64_t bytes = sl_round_up(reals * sl_max(4, walk->element_bytes), 128);
+    bool keeps = walk->may_fuse && j->stream != STREAM_ALL &&
+                 bytes * walk->device->most_threads <= MOST_KEPT_BYTES;
+    j->scratch_stride = keeps ? bytes : 0;
+    walk->scratch_bytes = j->scratch_stride * walk->device->most_threads;
+}
+
 static void fit(sl_walk *walk) {
     job *j = &walk->job;
     const job_view *logits = &j->views[VIEW_LOGITS];
@@ -38,7 +57,8 @@ static void fit(sl_walk *walk) {
                            llabs(logits->row_strides[0]) < llabs(logits->class_stride);
     bool has_rows = j->row_shape[0] >= FEWEST_ROWS_ACROSS;
     bool fits_a_strip = logits->class_stride == 1 && j->width <= STRIP_CLASSES;
-    walk->across = j->width < FEWEST_CLASSES_ALONG || (has_rows && (rows_are_nearer || fits_a_strip));
+    walk->across =
+        j->width < FEWEST_CLASSES_ALONG || (has_rows && (rows_are_nearer || fits_a_strip));
     j->team = !walk->across ? 1 : rows_are_nearer ? PANEL_ROWS : walk->element_bytes == 8 ? 8 : 16;
 
     /* Few long rows are split, so that every thread has work. */
@@ -49,6 +69,7 @@ static void fit(sl_walk *walk) {
     int64_t length = sl_min(sl_divide_up(sl_max(1, j->width), parts), step * MOST_STEPS);
     j->part_length = sl_round_up(length, step * 16);
     j->parts = sl_max(1, sl_divide_up(j->width, j->part_length));
+    keep_powers(walk);
 }
 
 static int64_t groups(const sl_walk *walk, int64_t rows) {

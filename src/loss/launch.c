@@ -216,6 +216,7 @@ static void walk_rows(sl_call *call, sl_tile tile, int kernel, sl_place records,
     j.first_row = tile.first_row;
     j.rows = tile.rows;
     j.verdict = in_workspace(call, call->workspace.verdict);
+    j.scratch = in_workspace(call, call->workspace.scratch);
     j.tables = tables_from(call, tile.first_row);
     j.first_round = records_in(first_round);
     call->walk.job.phases = j.phases;

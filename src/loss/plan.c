@@ -107,6 +107,10 @@ job_int sl_bits_of_wide(const sl_call *call, double value) {
     return bits_of(value, call->context->device.has_f64);
 }
 
+static bool may_fuse(const sl_call *call) {
+    return sl_ranks(call) == 1 && call->scans && call->request.emits && !call->k;
+}
+
 static bool plan_walk(sl_call *call) {
     const sl_device *device = &call->context->device;
     const sl_tensor *output = &call->views[VIEW_OUTPUT];
@@ -118,6 +122,7 @@ static bool plan_walk(sl_call *call) {
         (sl_walk){.device = device,
                   .job = {.rows = rows, .start = call->start, .count = call->count, .width = width},
                   .features = call->features,
+                  .may_fuse = may_fuse(call) || call->measures,
                   .element_bytes = (int)call->views[VIEW_LOGITS].element_bytes,
                   .most_parts = sl_max(sl_max(1, parts), sl_divide_up(width, ALWAYS_A_PART))};
     job *j = &call->walk.job;
@@ -200,6 +205,7 @@ static void lay_out_workspace(sl_call *call) {
     w->order =
         add_if(call, call->request.by_tiles && call->waits, call->rows * (int64_t)sizeof(int64_t));
     w->parts = add_if(call, parts > 1, parts * part_bytes);
+    w->scratch = sl_workspace_add(call, call->walk.scratch_bytes);
     lay_out_tables(call);
     for (int i = 0; i < SL_SMALL_TENSORS; i++)
         w->copies[i] = add_if(call, call->measures || sl_needs_copy(call, i), copy_bytes(call, i));
@@ -255,8 +261,7 @@ static bool build_walker(sl_call *call, int which, const sl_program *program, in
 }
 
 bool sl_is_fused(const sl_call *call) {
-    return sl_ranks(call) == 1 && call->scans && call->request.emits && !call->k &&
-           call->walk.job.parts == 1;
+    return may_fuse(call) && call->walk.job.parts == 1;
 }
 
 static bool build_kernels(sl_call *call) {

@@ -15,9 +15,11 @@ typedef struct sl_walk {
     const sl_device *device;
     job job;
     int features;
-    int element_bytes;  /* of a logit */
-    int64_t most_parts; /* that there is room for; parts of 2^17 classes always fit */
-    bool across;        /* the kernels' ACROSS: lanes run across rows, not along one */
+    int element_bytes;     /* of a logit */
+    int64_t most_parts;    /* that there is room for; parts of 2^17 classes always fit */
+    bool may_fuse;         /* one launch scans and emits, if a row has one part */
+    int64_t scratch_bytes; /* that the walker wants; the rows' strides must not decide */
+    bool across;           /* the kernels' ACROSS: lanes run across rows, not along one */
 } sl_walk;
 
 typedef struct sl_walker {

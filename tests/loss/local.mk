@@ -7,7 +7,8 @@ C_TESTS += \
     tests/loss/refusals \
     tests/loss/large \
     tests/loss/costs
-SCRIPTED_TESTS += tests/loss/oclgrind.sh tests/loss/routes.sh
+RUN_BY_SCRIPTED_TESTS += jobs/examples/queued
+SCRIPTED_TESTS += tests/loss/example.sh tests/loss/oclgrind.sh tests/loss/routes.sh
 
 tests_libsupport_la_SOURCES += \
     tests/loss/batch.c tests/loss/batch.h \

@@ -92,7 +92,7 @@ class LossAndGradient(Function):
 
 
 # Function.apply only looks for torch.func's transforms, which a direct call has ruled out.
-_loss_and_gradient = super(Function, LossAndGradient).apply  # type: ignore[misc]
+_loss_and_gradient = super(Function, LossAndGradient).apply
 
 
 def _suits_one_pass(logits: Tensor, request: Request) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import datetime
 import sys
 import time
@@ -34,8 +35,12 @@ def plain_group(group: Any) -> Any:
     return group.get_group()
 
 
-def _name_of_communicator(comm: Any, identity: int) -> str:
-    """torch.compile keeps the result as a constant. Asking for `identity` has made it a guard."""
+def _name_of_communicator(identity: int) -> str:
+    """Takes the id of an object that the caller holds.
+
+    torch.compile can pass that, and guards on it. It keeps the result as a constant.
+    """
+    comm = ctypes.cast(identity, ctypes.py_object).value
     if not hasattr(comm, "py2f"):
         raise InvalidArgumentError(f"{comm!r} is not a communicator or group")
     return f"{_MPI}{comm.py2f()}"
@@ -50,7 +55,7 @@ def name_of(group: Any) -> str | None:
         return None
     if isinstance(group, dist.ProcessGroup):
         return group.group_name
-    return _name_of_communicator(group, id(group))
+    return _name_of_communicator(id(group))
 
 
 def named(name: str) -> Any:

@@ -110,7 +110,7 @@ SHARDLOSS_API shardloss_status shardloss_linear_loss(shardloss_context *context,
                                                      const shardloss_upstream *upstream,
                                                      shardloss_results *results);
 
-/* Sets workspace_bytes and saved_bytes for the two calls below. It reads only shapes and types. */
+/* Sets workspace_bytes and saved_bytes for the two calls below. It reads no tensor's values. */
 SHARDLOSS_API shardloss_status shardloss_size_linear(shardloss_context *context,
                                                      const shardloss_linear *layer,
                                                      const shardloss_problem *problem,

@@ -23,21 +23,6 @@ static inline int64_t sl_round_up(int64_t a, int64_t b) {
     return sl_divide_up(a, b) * b;
 }
 
-/* The value of an f16's bits, or a bf16's. Branch-free, so that loops over it vectorise. */
-static inline float sl_widen_half(uint16_t bits, bool is_bf16) {
-    union {
-        uint32_t bits;
-        float value;
-    } wide = {(uint32_t)bits << 16}, size = {(uint32_t)(bits & 0x7fff) << 13};
-    if (is_bf16)
-        return wide.value;
-    /* Normal numbers move their exponent; subnormal ones are multiples of 2^-24. */
-    size.bits += (bits & 0x7c00) == 0x7c00 ? 0x70000000 : 0x38000000;
-    size.value = bits & 0x7c00 ? size.value : (float)(bits & 0x3ff) * 0x1p-24F;
-    size.bits |= wide.bits & 0x80000000;
-    return size.value;
-}
-
 /* Seconds on a monotonic clock. */
 double sl_now(void);
 

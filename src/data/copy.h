@@ -14,7 +14,4 @@ bool sl_copy(shardloss_context *context, const sl_tensor *from, const sl_tensor 
 bool sl_enqueue_copy(shardloss_context *context, const sl_tensor *from, const sl_tensor *to,
                      sl_error *error);
 
-/* Clears a tensor, in queue order. It waits only if the tensor is not in a buffer. */
-bool sl_zero(shardloss_context *context, const sl_tensor *tensor, sl_error *error);
-
 #endif

@@ -109,7 +109,3 @@ bool sl_enqueue_copy(shardloss_context *context, const sl_tensor *from, const sl
     sl_layout layout = sl_layout_of(from, to);
     return sl_task_begin_launches(&task, context, error) && sl_task_rearrange(&task, &layout);
 }
-
-bool sl_zero(shardloss_context *context, const sl_tensor *tensor, sl_error *error) {
-    return move_within_call(context, NULL, tensor, !tensor->memory, error);
-}

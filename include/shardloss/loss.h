@@ -2,12 +2,13 @@
  *
  * Every call here is collective, and returns when its outputs are complete. If any rank's input
  * is bad, or the ranks disagree, every rank returns the same status and message, nothing is
- * written, and the context stays usable.
+ * written, and the context stays usable. The exception is a backward call with saved records,
+ * which sends nothing. queued.h has the same operations as steps that do not wait.
  *
  * One axis of the logits holds this rank's shard of the classes. The other axes, in row-major
  * order, number the rows. Two kinds of tensor go with them:
  *   - "like the logits": the same shape, with strides of its own. An output also has their type.
- *     Naming the logits as the output works in place; any other overlap is an error.
+ *     Naming the logits as the output works in place; other overlaps are errors.
  *   - "per row": the rows' shape or a flat list (axes of length 1 aside), the same on all ranks.
  *     Numbers are of any float type, labels of any integer type. Outputs are f32 or f64. */
 #ifndef SHARDLOSS_LOSS_H
@@ -26,7 +27,7 @@ typedef enum shardloss_divergence {
 } shardloss_divergence;
 
 /* What `logits` holds. Backward calls can work from an output that overwrote the logits, unless
- * there is a softcap, a teacher or a gradient of the entropy. */
+ * there is a softcap, a margin, a teacher or a gradient of the entropy. */
 typedef enum shardloss_content {
     SHARDLOSS_LOGITS = 0,
     SHARDLOSS_SOFTMAX = 1,
@@ -57,7 +58,7 @@ typedef struct shardloss_problem {
     shardloss_divergence divergence;
 
     shardloss_reduction reduction;
-    double denominator;            /* of the mean; 0: the rows' total weight */
+    double denominator;            /* of the mean, never of a sum; 0: the rows' total weight */
     const DLTensor *class_weights; /* vocab_size numbers, the same on all ranks */
     const DLTensor *row_weights;   /* per row */
     double label_smoothing;
@@ -157,8 +158,9 @@ SHARDLOSS_API shardloss_status shardloss_forward(shardloss_context *context,
                                                  shardloss_results *results);
 
 /* The gradient of the logits, from what a call on the same problem saved; a gradient of the
- * entropy needs that call to have asked for the entropy. With saved = NULL it scans again, except
- * that a softmax with labels needs no scan (but needs `saved` for a z-loss). */
+ * entropy needs that call to have asked for the entropy. It is then not collective, and its errors
+ * are this rank's own. With saved = NULL on all ranks it scans again, except that a softmax with
+ * labels needs no scan (but needs `saved` for a z-loss). */
 SHARDLOSS_API shardloss_status shardloss_backward(shardloss_context *context,
                                                   const shardloss_problem *problem,
                                                   const void *saved, size_t saved_size,

@@ -129,6 +129,7 @@ static void draw_margin(rng *random, batch *b) {
     static const double margins[][3] = {
         {1, 0.5, 0}, {1, 0, 0.375}, {1, 0.25, 0.25}, {1.375, 0, 0}, {4, 0, 0}};
     static const double extremes[] = {1, -1, 1.01, -1.01, -0.98, 0.98};
+    require(b->labels);
     memcpy(b->options.margin, margins[draw_integer(random, 0, COUNT(margins) - 1)],
            sizeof b->options.margin);
     b->options.logit_scale = b->options.margin[0] > 2 ? 8 : one_in(random, 2) ? 64 : 30;

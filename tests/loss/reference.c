@@ -135,6 +135,7 @@ static target target_of(const batch *b, int64_t row) {
 
 /* With beta above 0, the student is compared with this, under a weight of student_share. */
 static double log_compared(const target *t, const double *log_p, int64_t j) {
+    require(t->log_teacher);
     if (t->beta == 1)
         return t->log_teacher[j];
     return (double)logl(t->beta * expl(t->log_teacher[j]) + (1 - t->beta) * expl(log_p[j]));

@@ -30,6 +30,7 @@ test_packages=(
     libclang-rt-dev
     libcmocka-dev
     liboclgrind-dev
+    libtcmalloc-minimal4
     oclgrind
     python3-dev
     python3-venv

@@ -1,4 +1,4 @@
-"""The examples that open the program's pages, as they stand there."""
+"""The examples that open the manual's pages, as they stand there."""
 
 import math
 import os
@@ -11,6 +11,7 @@ import pytest
 from program_harness import PROGRAM, launch
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
+PATH = os.pathsep.join([*map(os.path.dirname, (PROGRAM, sys.executable)), os.environ["PATH"]])
 
 
 def first_example(page, language):
@@ -18,8 +19,7 @@ def first_example(page, language):
 
 
 def run_example(page):
-    path = os.pathsep.join([*map(os.path.dirname, (PROGRAM, sys.executable)), os.environ["PATH"]])
-    result = launch(["sh", "-ec", first_example(page, "sh")], {"PATH": path})
+    result = launch(["sh", "-ec", first_example(page, "sh")], {"PATH": PATH})
     assert (result.returncode, result.stderr) == (0, "")
     return result.stdout
 
@@ -47,3 +47,20 @@ def test_clusters():
     output = run_example("clusters.md")
     assert re.findall(r"(?m)^rank (\d) on ", output) == ["0", "1"]
     assert numbers("ranks", output) == [2]
+
+
+def test_mathematics():
+    exec(first_example("mathematics.md", "python"), {})
+
+
+def test_architecture():
+    script = first_example("architecture.md", "sh")
+    result = launch(["sh", "-ec", script], {"PATH": PATH})
+    assert result.returncode == 0
+    assert re.findall(r"built (\w+)", result.stderr) == ["prepare", "finish", "walk"]
+
+
+@pytest.mark.parametrize(("page", "program"), [("c-api.md", "loss.c"), ("queued.md", "queued.c")])
+def test_c_pages_quote_the_programs_that_other_tests_run(page, program):
+    source = (DOCS.parent / "jobs" / "examples" / program).read_text()
+    assert " ".join(first_example(page, "c").split()) in " ".join(source.split())

@@ -50,7 +50,7 @@ def ratios(line: Line, lines: list[Line]) -> Iterator[tuple[str, float, str]]:
 
 
 def _number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}" if value >= 0.01 else f"{value:.2f}"
+    return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}" if value >= 0.01 else f"{value:.2g}"
 
 
 def _cells(line: Line, lines: list[Line]) -> dict[str, str]:

@@ -117,8 +117,12 @@ def test_make_fx_of_the_backward_pass():
 
 def test_export(tmp_path):
     class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("weight", WEIGHT)
+
         def forward(self, x, y):
-            return everything(x, y)
+            return everything(x, y, self.weight)
 
     rows = {0: torch.export.Dim("rows", min=2, max=1000)}
     program = torch.export.export(Model(), batch(9), dynamic_shapes=(rows, rows))

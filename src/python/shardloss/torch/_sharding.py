@@ -170,7 +170,11 @@ def _local_classes(tensor: Any, weight: Any, replica_axes: Sequence[int]) -> Ten
     mesh, class_axis = weight.device_mesh, _class_axis(weight)
     placements = [Shard(0) if axis == class_axis else Replicate() for axis in range(mesh.ndim)]
     of_gradient = [Partial() if axis in replica_axes else p for axis, p in enumerate(placements)]
-    return tensor.redistribute(placements=placements).to_local(grad_placements=of_gradient)
+    # Even where it moves nothing, backward through redistribute sums a partial gradient.
+    placed = (
+        tensor.redistribute(placements=placements) if replica_axes else _placed(tensor, placements)
+    )
+    return placed.to_local(grad_placements=of_gradient)
 
 
 def _most_rows(sharding: Sharding) -> int:

@@ -6,7 +6,7 @@ libshardloss_la_SOURCES =
 libshardloss_la_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)
 # A fused multiply-add would make the merge of records depend on their order.
 libshardloss_la_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden -ffp-contract=off
-libshardloss_la_LDFLAGS = -version-info 0:0:0 -no-undefined
+libshardloss_la_LDFLAGS = -version-info 1:0:1 -no-undefined
 libshardloss_la_LIBADD = $(MPI_LIBS) -lm
 
 kernel_sources = kernels/portable.h

@@ -183,10 +183,11 @@ INLINE void summarise(const prepare_job *j, const targets *t, tally total, list 
     summary->of_loss = bits_of_real((real)canonical(reduced(&j->batch, denominator, of_loss)));
 }
 
-KERNEL prepare(const prepare_job j, GLOBAL uchar *workspace, GLOBAL uchar *unchecked,
-               TARGET_BUFFERS, GLOBAL uchar *of_row_loss, GLOBAL uchar *of_log_probs,
-               GLOBAL uchar *of_entropy, GLOBAL uchar *of_lse, GLOBAL uchar *of_reduced_loss,
-               GLOBAL uchar *message, GLOBAL uchar *saved) {
+KERNEL_WITHIN(128)
+prepare(const prepare_job j, GLOBAL uchar *workspace, GLOBAL uchar *unchecked, TARGET_BUFFERS,
+        GLOBAL uchar *of_row_loss, GLOBAL uchar *of_log_probs, GLOBAL uchar *of_entropy,
+        GLOBAL uchar *of_lse, GLOBAL uchar *of_reduced_loss, GLOBAL uchar *message,
+        GLOBAL uchar *saved) {
     SHARED tally members[GROUP];
     const targets t = TARGETS_OF(j.batch);
     const list upstream_lists[] = {

@@ -190,5 +190,5 @@ INLINE void store_element(track t, long at, real value) {
 
 /* The classes before the first whose address is a multiple of LANES elements. */
 INLINE int classes_to_boundary(track t) {
-    return (int)((0 - (size_t)t.first / bytes_of(TYPE)) % LANES);
+    return (int)((0 - (size_t)t.first / bytes_of(TYPE)) % LANES_OF(TYPE));
 }

@@ -116,6 +116,10 @@ typedef struct {
 INLINE span span_of(const unit *u, int begin, int end, int lead, bool reads) {
     span s = {begin, end - begin, 0, 0};
     int head = classes_to_boundary(track_from(u->views[lead], TYPE, begin)), spare = 0;
+    /* Where a pack is two of the lead's vectors, the second may suit the other view better. */
+    if (LANES > LANES_OF(TYPE) && reads &&
+        shift_of(track_from(u->views[VIEW_OTHER], OTHER_TYPE, begin + head)) == VECTOR_BYTES / 2)
+        head += LANES_OF(TYPE);
     bool is_contiguous = HAS_BODIES && u->views[lead].stride == 1;
     UNROLLED for (int view = 0; reads && view <= HAS_OTHER; view++) {
         is_contiguous &= u->views[view].stride == 1;

@@ -41,6 +41,7 @@ tests_libsupport_la_SOURCES = \
     tests/support/cuda.c tests/support/cuda.h \
     tests/support/harness.c tests/support/harness.h \
     tests/support/memory.c tests/support/memory.h \
+    tests/support/mpi_session.h \
     tests/support/numbers.c tests/support/numbers.h \
     tests/support/random.c tests/support/random.h \
     tests/support/shards.c tests/support/shards.h \

@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "../support/mpi_session.h"
 #include "released.h"
 
 static shardloss_context *context;
@@ -100,7 +101,7 @@ static shardloss_status allgather(void *user, const void *mine, void *all, size_
 
 int main(int argc, char **argv) {
     int ranks = 0;
-    MPI_Init(&argc, &argv);
+    start_mpi(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
     shardloss_config *config = GUARDED(shardloss_config, SHARDLOSS_CONFIG_INIT);
@@ -117,6 +118,6 @@ int main(int argc, char **argv) {
     check_layer(ranks);
     check_adamw();
     shardloss_context_destroy(context);
-    MPI_Finalize();
+    end_mpi();
     return failures ? EXIT_FAILURE : EXIT_SUCCESS;
 }

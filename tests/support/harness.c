@@ -10,11 +10,9 @@
 #include <unistd.h>
 
 #include <cmocka.h>
-#ifdef __SANITIZE_ADDRESS__
-#include <sanitizer/lsan_interface.h>
-#endif
 
 #include "contexts.h"
+#include "mpi_session.h"
 
 /* One wrong tensor would otherwise fill the log. */
 enum { MOST_REPORTS = 8 };
@@ -198,15 +196,8 @@ static int run_group(const char *name, const test *tests, size_t count) {
 }
 
 static void start(int argc, char **argv) {
-    int provided;
     on_cuda();
-#ifdef __SANITIZE_ADDRESS__
-    __lsan_disable();
-#endif
-    MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &provided);
-#ifdef __SANITIZE_ADDRESS__
-    __lsan_enable();
-#endif
+    start_mpi(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
     report_fd = dup(STDOUT_FILENO);
@@ -218,11 +209,7 @@ static void start(int argc, char **argv) {
 }
 
 static int finish(int failed) {
-#ifdef __SANITIZE_ADDRESS__
-    /* Afterwards MPI's plug-ins are unloaded, and what they kept would count as lost. */
-    __lsan_do_leak_check();
-#endif
-    MPI_Finalize();
+    end_mpi();
     return failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 

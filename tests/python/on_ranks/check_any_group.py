@@ -35,6 +35,17 @@ def test_cross_entropy(world, shard, reduction, inplace):
     ref.assert_same(ours, functools.partial(F.cross_entropy, **options), X, shard)
 
 
+def test_many_rows_in_place(world, rank, shard):
+    x, y = ref.logits(700, CLASSES), ref.labels(CLASSES, 700)
+    ours = functools.partial(sl.cross_entropy, group=world, inplace=True)
+    logits = x[:, shard].clone().requires_grad_().clone()
+    for target, message in (y[:7], "rank 1: labels"), (y.flip(0), "labels"), (y.tolist(), "target"):
+        with pytest.raises(shardloss.InvalidArgumentError, match=message):
+            ours(logits, target if rank == 1 else y)
+    assert torch.equal(logits, x[:, shard])
+    ref.assert_same(lambda x: ours(x, y) / 3, lambda x: F.cross_entropy(x, y) / 3, x, shard)
+
+
 @pytest.mark.parametrize("reduction", ["mean", "none"])
 def test_linear_cross_entropy(world, shard, reduction):
     hidden, weight = (X[:, :16] / 8).requires_grad_(), ref.logits(CLASSES, 16, seed=1) / 8

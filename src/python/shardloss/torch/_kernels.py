@@ -106,13 +106,16 @@ def scan(logits: Tensor, want: str, group: Any, k: int = 0, **options: Any) -> l
 
 
 def loss_and_gradient(
-    logits: Tensor, out: Tensor | None, options: Arguments
+    logits: Tensor, out: Tensor | None, group: Any, options: Arguments
 ) -> tuple[Tensor, Tensor]:
-    """One pass, in one process. It is not a registered operation."""
+    """One pass, with a message for each tile of rows. It is not a registered operation."""
     loss = logits.new_empty((), dtype=_real_type(logits))
     gradient = _fresh(torch.empty_like(logits)) if out is None else out
     arguments = {"logits": logits, "results.reduced_loss": loss, "call.output": gradient, **options}
-    link_for(None, logits).step("enqueue", arguments)
+    if group is None:
+        link_for(None, logits).step("enqueue", arguments)
+    else:
+        link_for(group, logits).collective("loss_grad", arguments, _count_rows(logits, options))
     return loss, gradient
 
 

@@ -160,6 +160,9 @@ class GroupLink(Link):
                     sizes = arguments | {"steps.message_bytes": 0}
                     self.step("size_steps", sizes)
                     size = sizes["steps.message_bytes"]
+                elif name == "loss_grad":  # it sends its own messages, once the ranks agree
+                    self.step("size_steps", dict(arguments))
+                    self._read_check(self._start_check(0, 0, None))
                 if size > self._ROOM:
                     self._check = self._start_check(0, size, None)
                 arguments["steps.user"] = self

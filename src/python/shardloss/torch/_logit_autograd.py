@@ -1,12 +1,15 @@
 """The autograd functions of the operations on logits."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
 from torch.autograd.function import Function
 from torch.autograd.graph import increment_version
+from torch.distributed import ProcessGroup
 
+from .._options import row_shape
 from . import _autograd, _kernels
 from ._autograd import Request, graph_is_retained
 from ._links import refuse
@@ -16,6 +19,8 @@ from ._operations import differentiate, is_direct, run
 _CACHED = 1 << 23
 # Up to this many, making a gradient in vain costs little beside a second call.
 _TINY = 1 << 19
+# With fewer rows, a batch under MPI stays in cache between two passes.
+_TILED_ROWS = 256
 
 
 def _restore_on_all_ranks(ctx: Any, upstream: Tensor) -> tuple[Request, Sequence[Tensor]]:
@@ -65,7 +70,7 @@ class LossAndGradient(Function):
     @staticmethod
     def forward(ctx: Any, logits: Tensor, request: Request) -> Tensor:
         out = None if request.owner is None else logits.detach()
-        loss, gradient = _kernels.loss_and_gradient(logits, out, request.options)
+        loss, gradient = _kernels.loss_and_gradient(logits, out, request.group, request.options)
         if request.owner is not None:
             _autograd.give_up(request.owner)
         if logits.itemsize > 2:
@@ -95,8 +100,17 @@ class LossAndGradient(Function):
 _loss_and_gradient = super(Function, LossAndGradient).apply
 
 
+def _has_quick_messages(logits: Tensor, request: Request) -> bool:
+    """Whether a message for each tile costs less than a second pass. All ranks must find alike."""
+    if request.owner is None or isinstance(request.group, ProcessGroup | str):
+        return False
+    return math.prod(row_shape(logits.shape, request.options.get("axis", -1))) >= _TILED_ROWS
+
+
 def _suits_one_pass(logits: Tensor, request: Request) -> bool:
-    if request.want != "reduced_loss" or not request.direct or request.group is not None:
+    if request.want != "reduced_loss" or not request.direct:
+        return False
+    if request.group is not None and not _has_quick_messages(logits, request):
         return False
     if request.owner is not None:
         return logits.is_cpu and logits.itemsize > 2

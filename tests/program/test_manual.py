@@ -53,6 +53,10 @@ def test_mathematics():
     exec(first_example("mathematics.md", "python"), {})
 
 
+def test_performance():
+    assert len(re.findall(r"(?m)^ *loss-grad .* 0$", run_example("performance.md"))) == 2
+
+
 def test_architecture():
     script = first_example("architecture.md", "sh")
     result = launch(["sh", "-ec", script], {"PATH": PATH})

@@ -21,7 +21,12 @@
 #define NAN as_float(0x7fc00000)
 #pragma clang diagnostic ignored "-Wconstant-logical-operand" /* variants are made of those */
 
+#if GROUP == 1
+/* The hint spares Intel's compiler half of its time, which it would spend vectorising a group. */
+#define KERNEL kernel __attribute__((reqd_work_group_size(1, 1, 1), vec_type_hint(float16))) void
+#else
 #define KERNEL kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void
+#endif
 #define KERNEL_WITHIN(registers) KERNEL /* that may take so many registers a member */
 #define INLINE static inline __attribute__((always_inline))
 #define NOT_INLINE static __attribute__((noinline))

@@ -1,20 +1,19 @@
 /* Emit: one write of a unit's softmax, log-softmax or gradient, from each row's whole record. */
 
-/* Classes. Far enough for memory's latency; across rows, each class brings a panel. */
-#define EMIT_AHEAD (ACROSS ? 8 : 2048)
-
-/* In a wide panel, a vector takes this many classes before the next vector has its turn. */
-#define EMIT_TURN 8
-
 /* All that emit knows of a vector of rows. */
 typedef struct {
     coefficients coefficients;
     number active;
 } emitter;
 
-INLINE void store_output(const unit *u, site s, number value, bool streams) {
+/* A pair's even vector waits for the odd one. */
+INLINE void store_output(const unit *u, site s, number value, number *even, bool streams) {
     global uchar *to = address_of(u, VIEW_OUTPUT, s);
-    if (s.is_packed)
+    if (s.is_odd)
+        store_pair(to - LANES * bytes_of(TYPE), *even, value, streams);
+    else if (s.is_paired)
+        *even = value;
+    else if (s.is_packed)
         store_packed(to, TYPE, narrow(value, TYPE), streams);
     else
         store_lanes(to, TYPE, stride_at(u, VIEW_OUTPUT, s), s.lanes, narrow(value, TYPE));
@@ -31,18 +30,19 @@ INLINE number block_factor(const unit *u, const record *r, long index) {
 
 INLINE void emit_run(const unit *u, const record *r, const emitter *k, run classes, manner how) {
     const formula *f = &u->formula;
+    number even;
     if (how >= ZEROS) {
-        AT_EACH_SITE(u, classes, s, store_output(u, s, 0, how == STREAMED_ZEROS));
+        AT_EACH_SITE(u, classes, s, store_output(u, s, 0, &even, how == STREAMED_ZEROS));
         return;
     }
-    lookahead ahead = lookahead_of(u, EMIT_AHEAD, false);
+    lookahead ahead = lookahead_of(u, false);
     number factor = how == FROM_POWERS ? block_factor(u, r, classes.begin) : 1;
     WITH_EACH_ELEMENT(u, classes, s, e, element_at(u, s, load_view(u, VIEW_LOGITS, s, NO_LOGIT)), {
         standing there = standing_of(f, r, e, k->coefficients.headroom, EMIT_PRECISION);
         if (how == FROM_POWERS)
             there.power = *(global const loose_number *)(u->powers + s.index) * factor;
         number out = output_given(f, r, &k->coefficients, e, there, false, 0);
-        store_output(u, s, ACROSS ? (k->active != 0 ? out : 0) : out, how == STREAMED);
+        store_output(u, s, ACROSS ? (k->active != 0 ? out : 0) : out, &even, how == STREAMED);
         prefetch_inputs(u, s, ahead);
     });
 }
@@ -72,11 +72,11 @@ EMITTER(emit_from_powers, FROM_POWERS)
 EMITTER(emit_zeros, ZEROS)
 EMITTER(emit_streamed_zeros, STREAMED_ZEROS)
 
-/* Classes from `index` up to the output's next vector boundary. Across rows it is 0 only if every
+/* Classes from `index` up to the output's next boundary of a vector, or of a pair. Across rows it is 0 only if every
  * vector is on one. */
 INLINE int misalignment(const unit *u, long index) {
     size_t first = (size_t)u->at[VIEW_OUTPUT] / bytes_of(TYPE);
-    return (ACROSS ? first | u->class_stride[VIEW_OUTPUT] : -(first + index)) & (LANES - 1);
+    return (ACROSS ? first | u->class_stride[VIEW_OUTPUT] : -(first + index)) & ((LANES << IN_PAIRS) - 1);
 }
 
 /* The classes [begin, end), or zeros there. */
@@ -95,12 +95,12 @@ INLINE void emit_classes(const unit *u, const record *records, const emitter *ro
      * among them. */
     number base = rows->coefficients.base;
     bool is_free = ACROSS || zeros || base.s0 == base.s0;
-    bool streams = CAN_STREAM && is_free && !fits_a_strip(u, VIEW_OUTPUT) &&
-                   u->job->stream >= (zeros ? STREAM_ZEROS : STREAM_ALL);
-    /* Aligned stores are quicker, but do not repay a ragged start on a short row. */
-    bool aligns = !ACROSS && is_free && (streams || end - begin >= 128 * LANES);
-    long middle = begin + (aligns ? min(end - begin, (long)misalignment(u, begin)) : 0);
-    streams = streams && misalignment(u, middle) == 0;
+    /* Aligned and streamed stores are quicker, but do not repay the ragged ends of a short row. */
+    bool aligns = !ACROSS && is_free && end - begin >= BLOCK;
+    long middle = begin + (aligns ? misalignment(u, begin) : 0);
+    bool streams = CAN_STREAM && (ACROSS ? !fits_a_strip(u, VIEW_OUTPUT) : aligns) &&
+                   u->job->stream >= (zeros ? STREAM_ZEROS : STREAM_ALL) &&
+                   misalignment(u, middle) == 0;
     if (zeros) {
         emit_zeros(u, records, rows, begin, streams ? middle : end);
         if (streams)

@@ -44,14 +44,14 @@ INLINE number apply_label_logit(const unit *u, entries e, number logit, number *
     *slope = 1;
     if (!(FEATURES & FEATURE_MARGIN))
         return logit;
-    VECTOR(vstore)(in_lane_order(logit), 0, logits);
+    VECTOR(vstore)(logit, 0, logits);
     ROLLED for (int lane = 0; lane < LANES; lane++) {
         slopes[lane] = 1;
         if (lane < e.lanes)
             logits[lane] = label_logit(&u->formula, logits[lane], &slopes[lane]);
     }
-    *slope = in_lane_order(VECTOR(vload)(0, slopes));
-    return in_lane_order(VECTOR(vload)(0, logits));
+    *slope = VECTOR(vload)(0, slopes);
+    return VECTOR(vload)(0, logits);
 }
 
 /* Returns whether there are any. Across rows, a branch on each would be mispredicted, so the other
@@ -75,7 +75,7 @@ NOT_INLINE bool gather_labels(const unit *restrict u, entries e, labels *restric
         if (HAS(FEATURE_CLASS_WEIGHTS) && index >= 0)
             ((real *)&weight)[lane] = u->class_weights[index];
     }
-    found->index = in_lane_order(indices);
+    found->index = indices;
     if (!some)
         return false;
     global const uchar *masses =
@@ -83,7 +83,7 @@ NOT_INLINE bool gather_labels(const unit *restrict u, entries e, labels *restric
     number mass = HAS(FEATURE_ONE_LABEL) ? 1 : load_lanes(masses, REAL_TYPE, e.stride, e.lanes, 0);
     found->mass = found->index >= 0 ? mass : 0;
     found->logit = apply_label_logit(u, e, widen(logit, TYPE), &found->slope);
-    found->element = element_of(f, found->logit, widen(other, OTHER_TYPE), in_lane_order(weight));
+    found->element = element_of(f, found->logit, widen(other, OTHER_TYPE), weight);
     return true;
 }
 

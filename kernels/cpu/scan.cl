@@ -1,10 +1,6 @@
 /* Scan: one read of a unit from memory, leaving a record for each of its rows. Along a row, all
  * lanes of a record have the same maxima, and each has its own sums until the end. */
 
-/* A block is read twice, from the nearest cache: for its max, then for its sums. A longer one looks
- * for a new max less often. */
-#define BLOCK (ACROSS ? 32 : 128 * LANES)
-
 /* Sums are kept in three levels, so that none has many terms: a block, a stretch, and a part, whose
  * length the host bounds. */
 #define STRETCH (64 * BLOCK)
@@ -26,16 +22,12 @@ INLINE number row_max(number v) {
 /* Two chains hide the comparison's latency. */
 INLINE number top_of(const unit *u, run block, int view) {
     number top = -INFINITY, other_top = -INFINITY;
-#if LANES == 16
-    /* A word holds two bf16, each of which is an f32 once the other is out of the way. */
-    for (; !ACROSS && type_of(view) == TYPE_BF16 && block.begin + 2 * LANES <= block.packed_end;
-         block.begin += 2 * LANES) {
-        uint16 pairs =
-            load_whole(address_of(u, view, packed_site(block, block.begin)), TYPE_F32).bits32;
-        top = larger(as_float16(pairs << 16), top);
-        other_top = larger(as_float16(pairs & 0xffff0000), other_top);
+    long shorts = (block.packed_end - block.begin) / SHORTS * SHORTS;
+    if (!ACROSS && bytes_of(type_of(view)) == 2 && shorts > 0) {
+        global const uchar *first = address_of(u, view, packed_site(block, block.begin));
+        top = top_of_shorts(first, shorts, type_of(view));
+        block.begin += shorts;
     }
-#endif
     AT_EACH_SITE(u, block, s, {
         number value = view == VIEW_LOGITS ? logits_at(u, s) : load_view(u, view, s, -INFINITY);
         number raised = larger(value, other_top);
@@ -69,25 +61,25 @@ INLINE void raise_maxima(record *r, const unit *u, run block) {
         note_best(r, u, block, row_max(raw_top));
 }
 
-INLINE void scan_block(record *r, const unit *u, run block) {
+INLINE void scan_block(record *r, const unit *u, run block, bool keeps) {
     const formula *f = &u->formula;
     if (!HAS(FEATURE_FROM_OUTPUT))
         raise_maxima(r, u, block);
-    lookahead ahead = lookahead_of(u, BLOCK, true);
+    lookahead ahead = lookahead_of(u, true);
     record sums = *r;
     record_clear_sums(f, &sums);
-    if (keeps_powers(u))
+    if (keeps)
         *block_max_at(u, block.begin / BLOCK) = r->field[FIELD_MAX].s0;
     WITH_EACH_ELEMENT(u, block, s, e, element_at(u, s, logits_at(u, s)), {
         number power = record_scan(f, &sums, e, SCAN_PRECISION);
-        if (keeps_powers(u))
+        if (keeps)
             *(global loose_number *)(u->powers + s.index) = power;
         prefetch_inputs(u, s, ahead);
     });
     record_add(f, r, &sums);
 }
 
-INLINE void scan_stretch(record *records, const unit *u, long begin, long end, bool is_contiguous) {
+INLINE void scan_stretch(record *records, const unit *u, long begin, long end, bool is_contiguous, bool keeps) {
     while (begin < end) {
         long stop = min(end, begin + BLOCK), label = u->begin + (long)u->label_index[0].s0;
         bool ends_at_label =
@@ -98,21 +90,20 @@ INLINE void scan_stretch(record *records, const unit *u, long begin, long end, b
             run block = run_of(u, v, begin, stop, is_contiguous);
             if (ends_at_label)
                 block.packed_end = min(block.packed_end, label_vector);
-            scan_block(&records[v], u, block);
+            scan_block(&records[v], u, block, keeps);
         }
         begin = stop;
     }
 }
 
-NOT_INLINE void scan_contiguous(record *restrict records, const unit *restrict u, long begin,
-                                long end) {
-    scan_stretch(records, u, begin, end, true);
-}
+#define SCANNER(name, is_contiguous, keeps)                                                        \
+    NOT_INLINE void name(record *restrict records, const unit *restrict u, long begin, long end) { \
+        scan_stretch(records, u, begin, end, is_contiguous, keeps);                                \
+    }
 
-NOT_INLINE void scan_strided(record *restrict records, const unit *restrict u, long begin,
-                             long end) {
-    scan_stretch(records, u, begin, end, false);
-}
+SCANNER(scan_contiguous, true, false)
+SCANNER(scan_keeping_powers, true, true)
+SCANNER(scan_strided, false, false)
 
 INLINE void find_margins(unit *u, int vector) {
     entries e = entries_at(u, vector, 0);
@@ -149,10 +140,13 @@ INLINE void scan_unit(record *records, unit *u) {
             earlier[v] = records[v];
             record_clear_sums(f, &records[v]);
         }
-        if (inputs_are_contiguous(u))
-            scan_contiguous(records, u, begin, min(end, begin + STRETCH));
+        long stop = min(end, begin + STRETCH);
+        if (!inputs_are_contiguous(u))
+            scan_strided(records, u, begin, stop);
+        else if (keeps_powers(u))
+            scan_keeping_powers(records, u, begin, stop);
         else
-            scan_strided(records, u, begin, min(end, begin + STRETCH));
+            scan_contiguous(records, u, begin, stop);
         for (int v = 0; begin > u->begin && v < vectors_of(u); v++)
             record_merge(f, &records[v], earlier[v]);
     }

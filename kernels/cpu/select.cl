@@ -21,9 +21,8 @@ INLINE void replace_root(global job_candidate *heap, long size, job_candidate ne
 
 NOT_INLINE void offer_vector(global job_candidate *heap, const unit *u, number logits, long first,
                              int lanes) {
-    number in_order = in_lane_order(logits);
     for (int lane = 0; lane < lanes; lane++) {
-        job_candidate newcomer = {bits_of_real(((const real *)&in_order)[lane]), 0,
+        job_candidate newcomer = {bits_of_real(((const real *)&logits)[lane]), 0,
                                   u->job->start + first + lane};
         if (is_worse(heap[0], newcomer))
             replace_root(heap, u->job->k, newcomer);

@@ -17,39 +17,34 @@ typedef struct {
 INLINE number widen(stored s, int type) {
 #if HAS_F64
     if (type == TYPE_F64)
-        return in_lane_order(convert_number(VECTOR(as_double)(s.bits64)));
-#endif
-#if SWAPPED_LANES
-    ushort16 b = s.bits16;
-    if (type == TYPE_BF16)
-        return (number)(as_float8((ushort16)(0, b.s0, 0, b.s1, 0, b.s2, 0, b.s3, 0, b.s8, 0, b.s9,
-                                             0, b.sa, 0, b.sb)),
-                        as_float8((ushort16)(0, b.s4, 0, b.s5, 0, b.s6, 0, b.s7, 0, b.sc, 0, b.sd,
-                                             0, b.se, 0, b.sf)));
+        return convert_number(VECTOR(as_double)(s.bits64));
 #endif
     VECTOR(ushort) halves = s.bits16;
     VECTOR(uint) words = type == TYPE_F32 ? s.bits32 : VECTOR(convert_uint)(s.bits16) << 16;
-    return in_lane_order(convert_number(
-        type == TYPE_F16 ? VECTOR(vload_half)(0, (const half *)&halves) : VECTOR(as_float)(words)));
+    return convert_number(
+        type == TYPE_F16 ? VECTOR(vload_half)(0, (const half *)&halves) : VECTOR(as_float)(words));
 }
 
-/* Rounding by an addition would carry out of some NaNs. Only an input that is wider than bf16 can
- * bring such a one: the tables have none, and arithmetic makes none. */
+/* Leaves each lane's bf16 in its upper half. The addition would carry out of some NaNs. Only an
+ * input that is wider than bf16 can bring such a one: the tables have none, and arithmetic makes
+ * none. */
+INLINE VECTOR(uint) round_in_words(VECTOR(float) value) {
+    if ((FEATURES & FEATURE_OTHER) && OTHER_TYPE != TYPE_BF16)
+        value = value == value ? value : as_float(0x7fc00000);
+    VECTOR(uint) bits = VECTOR(as_uint)(value);
+    return bits + 0x7fff + ((bits >> 16) & 1);
+}
+
+/* Distributions build PoCL for older processors, which hides the builtins that round to bf16. */
+#define ROUNDS_TO_BF16 (HAS_AVX512 && HOST_HAS_BF16)
+
 INLINE VECTOR(ushort) round_to_bf16(VECTOR(float) value) {
-#if HAS_AVX512 && HOST_HAS_BF16
-    /* Distributions build PoCL for older processors, which hides this instruction's builtin. */
+#if ROUNDS_TO_BF16
     ushort16 rounded;
     __asm__("vcvtneps2bf16 %1, %0" : "=v"(rounded) : "v"(value));
     return rounded;
 #else
-    if ((FEATURES & FEATURE_OTHER) && OTHER_TYPE != TYPE_BF16)
-        value = value == value ? value : as_float(0x7fc00000);
-    VECTOR(uint) bits = VECTOR(as_uint)(value), words = (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
-#if SWAPPED_LANES
-    return as_ushort16(__builtin_ia32_packusdw256(as_int8(words.lo), as_int8(words.hi)));
-#else
-    return VECTOR(convert_ushort)(words);
-#endif
+    return VECTOR(convert_ushort)(round_in_words(value) >> 16);
 #endif
 }
 
@@ -63,7 +58,7 @@ INLINE stored narrow(number value, int type) {
     if (type == TYPE_F16)
         JOIN(VECTOR(vstore_half), _rte)(value, 0, (half *)&halves);
     s.bits16 = type == TYPE_F16 ? halves : round_to_bf16(value);
-    s.bits32 = VECTOR(as_uint)(in_lane_order(value));
+    s.bits32 = VECTOR(as_uint)(value);
 #endif
     return s;
 }
@@ -91,12 +86,14 @@ INLINE number load_packed(global const uchar *from, int type) {
     else                                                                                           \
         *(global memory *)to = bits
 #define CAN_STREAM true
-#define PREFETCH(address) __builtin_prefetch((const void *)(size_t)(address), 0, 2)
+#define PREFETCH(address, cache) __builtin_prefetch((const void *)(size_t)(address), 0, cache)
 #else
 #define STORE(memory, element, bits) *(global memory *)to = bits
 #define CAN_STREAM false
-#define PREFETCH(address)
+#define PREFETCH(address, cache)
 #endif
+
+enum { SECOND_CACHE = 2, FIRST_CACHE };
 
 INLINE void store_packed(global uchar *to, int type, stored s, bool streams) {
     if (bytes_of(type) == 2) {

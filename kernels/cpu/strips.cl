@@ -42,6 +42,10 @@ INLINE void transpose_square(number_bits *square) {
         }
         UNROLLED for (int i = 0; i < LANES; i++) {
             square[i] = dealt[i];
+#if HAS_AVX512
+            /* Otherwise the compiler merges the rounds into many more shuffles. */
+            __asm__("" : "+v"(square[i]));
+#endif
         }
     }
 }
@@ -52,7 +56,8 @@ INLINE void move_square(global uchar *to, long to_step, global const uchar *from
                         int lines, int length, int type) {
     number_bits square[LANES];
     UNROLLED for (int i = 0; i < LANES; i++) {
-        square[i] = bits_in(load_some(from + min(i, lines - 1) * from_step, type, length), type);
+        square[i] = bits_in(load_some(from, type, length), type);
+        from += i + 1 < lines ? from_step : 0;
     }
     transpose_square(square);
     UNROLLED for (int i = 0; i < LANES; i++) {
@@ -95,7 +100,7 @@ INLINE void move_strip(const unit *u, int view, global uchar *rows, global uchar
         else
             move_64_bits(to, to_step, from, from_step, lines, length);
         UNROLLED for (int i = 0; i < LANES; i++) {
-            PREFETCH(outside + (2 * LANES + i) * row_step);
+            PREFETCH(outside + (2 * LANES + i) * row_step, SECOND_CACHE);
         }
     }
 }

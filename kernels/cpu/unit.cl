@@ -7,6 +7,13 @@
 #define PANEL (ACROSS ? 256 / LANES : 1) /* the most vectors of rows in a unit */
 #define SPAN (ACROSS ? 1 : LANES)        /* classes in one vector */
 
+/* A scan reads a *block* twice, from the nearest cache: for its max, then for its sums. A longer
+ * one looks for a new max less often. */
+#define BLOCK (ACROSS ? 32 : 128 * LANES)
+
+/* In a wide panel, emit gives a vector this many classes before the next vector has its turn. */
+#define EMIT_TURN 8
+
 typedef struct {
     const job *job;
     global uchar *workspace, *records, *first_round;
@@ -154,6 +161,7 @@ typedef struct {
     long index; /* of its first class */
     int lanes;
     bool is_contiguous, is_packed;
+    bool is_paired, is_odd; /* the odd vector of a pair has the index of the pair's second half */
 } site;
 
 /* A vector's classes [begin, end). Those before `packed_end` are in packed vectors. Functions are
@@ -173,6 +181,11 @@ INLINE run run_of(const unit *u, int vector, long begin, long end, bool is_conti
 
 INLINE site packed_site(run r, long index) {
     site s = {r.vector, index, LANES, true, true};
+    return s;
+}
+
+INLINE site site_in_batch(run r, long first, int i) {
+    site s = {r.vector, first + i * SPAN, LANES, true, true, IN_PAIRS, IN_PAIRS && i % 2};
     return s;
 }
 
@@ -203,11 +216,11 @@ INLINE site ragged_site(const unit *u, run r, long index) {
         ROLLED for (; index + BATCH * SPAN <= (r).packed_end; index += BATCH * SPAN) {             \
             element batch[BATCH];                                                                  \
             UNROLLED for (int i = 0; i < BATCH; i++) {                                             \
-                site s = packed_site(r, index + i * SPAN);                                         \
+                site s = site_in_batch(r, index, i);                                               \
                 batch[i] = load;                                                                   \
             }                                                                                      \
             UNROLLED for (int i = 0; i < BATCH; i++) {                                             \
-                site s = packed_site(r, index + i * SPAN);                                         \
+                site s = site_in_batch(r, index, i);                                               \
                 element e = batch[i];                                                              \
                 __VA_ARGS__;                                                                       \
             }                                                                                      \
@@ -230,7 +243,11 @@ INLINE global uchar *address_of(const unit *u, int view, site s) {
     return u->at[view] + index * bytes_of(type_of(view));
 }
 
-/* A loop prefetches the inputs so many rows on, at class (index >> slowness) + classes.
+/* Along a row, a loop prefetches the inputs this many classes on. A scan needs a whole block at
+ * once, so one block ahead would leave the end of it no time to arrive. */
+#define AHEAD (2 * BLOCK)
+
+/* It also prefetches so many rows on, at class (index >> slowness) + classes.
  *
  * Where emit follows a scan through the cache, memory would be idle during emit and too slow during
  * the scan. So emit fetches the first half of a row that is soon to be scanned, and that scan the
@@ -240,29 +257,37 @@ typedef struct {
     int slowness;
 } lookahead;
 
-INLINE lookahead lookahead_of(const unit *u, long classes, bool scans) {
-    lookahead next_panel = {u->job->team, 0, 0};
-    if (ACROSS && scans && u->end - u->begin <= classes)
-        return next_panel;
-    long rows = ACROSS ? 0 : u->job->rows_ahead;
-    lookahead plain = {0, classes, 0};
-    lookahead shared = {scans ? 0 : rows, classes + (scans ? u->end : u->begin) / 2, 1};
+INLINE lookahead lookahead_of(const unit *u, bool scans) {
+    const lookahead next_panel = {u->job->team, 0, 0}, across = {0, scans ? BLOCK : EMIT_TURN, 0};
+    if (ACROSS)
+        return scans && u->end - u->begin <= BLOCK ? next_panel : across;
+    long rows = u->job->rows_ahead;
+    const lookahead plain = {0, 2 * AHEAD, 0};
+    const lookahead shared = {scans ? 0 : rows, AHEAD + (scans ? u->end : u->begin) / 2, 1};
     return rows ? shared : plain;
 }
 
 INLINE void prefetch_inputs(const unit *u, site s, lookahead ahead) {
-    s.index = (s.index >> ahead.slowness) + ahead.classes;
+    site far = s;
+    far.index = (s.index >> ahead.slowness) + ahead.classes;
     UNROLLED for (int view = 0; view <= ((FEATURES & FEATURE_OTHER) != 0); view++) {
-        if (s.is_packed)
-            PREFETCH(address_of(u, view, s) +
-                     ahead.rows * u->row_stride[view] * bytes_of(type_of(view)));
+        int size = bytes_of(type_of(view));
+        if (!s.is_packed || (s.is_odd && size == 2))
+            continue;
+        PREFETCH(address_of(u, view, far) + ahead.rows * u->row_stride[view] * size, SECOND_CACHE);
+        if (!ACROSS)
+            PREFETCH(address_of(u, view, s) + AHEAD * size, FIRST_CACHE);
     }
 }
 
+INLINE number load_at(site s, global const uchar *from, int type, long stride, real fill) {
+    if (s.is_paired)
+        return load_of_pair(from - s.is_odd * LANES * bytes_of(type), type, s.is_odd);
+    return s.is_packed ? load_packed(from, type) : load_lanes(from, type, stride, s.lanes, fill);
+}
+
 INLINE number load_view(const unit *u, int view, site s, real fill) {
-    global const uchar *from = address_of(u, view, s);
-    return s.is_packed ? load_packed(from, type_of(view))
-                       : load_lanes(from, type_of(view), stride_at(u, view, s), s.lanes, fill);
+    return load_at(s, address_of(u, view, s), type_of(view), stride_at(u, view, s), fill);
 }
 
 INLINE number load_weights(const unit *u, site s) {
@@ -271,8 +296,7 @@ INLINE number load_weights(const unit *u, site s) {
         number weight = FEATURES & FEATURE_CLASS_WEIGHTS ? *from : 1;
         return s.is_packed ? weight : first_lanes(weight, s.lanes, 0);
     }
-    return s.is_packed ? load_packed((global const uchar *)from, REAL_TYPE)
-                       : load_lanes((global const uchar *)from, REAL_TYPE, 1, s.lanes, 0);
+    return load_at(s, (global const uchar *)from, REAL_TYPE, 1, 0);
 }
 
 INLINE element element_at(const unit *u, site s, number logit) {

@@ -24,26 +24,9 @@ typedef VECTOR(REAL_BITS) number_bits;
 #define HAS_AVX512 0
 #endif
 
-/* AVX2 widens and narrows bf16 within each half of a register. To save moves between the halves,
- * a vector then has its second and third quarters swapped. */
-#if defined(__AVX2__) && !defined(__AVX512F__) && TYPE == TYPE_BF16
-#define SWAPPED_LANES 1
-#else
-#define SWAPPED_LANES 0
-#endif
-
-/* From memory's order to the lanes', or back. */
-INLINE number in_lane_order(number v) {
-#if SWAPPED_LANES
-    return v.s012389ab4567cdef;
-#else
-    return v;
-#endif
-}
-
 INLINE number lane_numbers(void) {
     const real numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    return in_lane_order(VECTOR(vload)(0, numbers));
+    return VECTOR(vload)(0, numbers);
 }
 
 INLINE number first_lanes(number value, int lanes, real fill) {

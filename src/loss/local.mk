@@ -23,6 +23,7 @@ kernel_sources += \
     kernels/batch.h \
     kernels/cpu/emit.cl \
     kernels/cpu/entries.cl \
+    kernels/cpu/pairs.cl \
     kernels/cpu/scan.cl \
     kernels/cpu/select.cl \
     kernels/cpu/storage.cl \

@@ -4,18 +4,25 @@
 #include <math.h>
 #include <string.h>
 
+#include "src/base/basics.h"
+
 typedef double real;
 typedef double number;
 
+typedef union {
+    uint64_t bits;
+    double value;
+} number_bits;
+
+#define TYPE TYPE_F64
+#define FRACTION_BITS 52
+#define number_of_bits(word) ((number_bits){.bits = (word)}.value)
+#define bits_of_number(x) ((number_bits){.value = (x)}.bits)
 #define multiply_add(a, b, c) ((a) * (b) + (c))
 #define any_above(a, b) ((a) > (b))
 #define logarithm log
 
-/* One side of each merge already has the larger max. */
-INLINE double power_of_two(double t, int precision) {
-    (void)precision;
-    return t == 0 ? 1 : exp2(t);
-}
+#include "kernels/power.h"
 
 #include "kernels/record.h"
 
@@ -71,15 +78,18 @@ INLINE void merge_rows(const sl_records *into, const sl_records *from, int featu
     const formula f = {
         features,
         {[CONSTANT_GAIN] = into->kind.gain, [CONSTANT_TEACHER_GAIN] = into->kind.teacher_gain}};
-    for (int64_t row = 0; row < into->rows; row++) {
-        record merged = get_record(&f, wide, into, row);
-        record_merge(&f, &merged, get_record(&f, wide, from, row));
-        set_record(&f, wide, into, row, &merged);
+    const sl_records ours = *into, theirs = *from;
+#pragma omp simd
+    for (int64_t row = 0; row < ours.rows; row++) {
+        record merged = get_record(&f, wide, &ours, row);
+        record_merge(&f, &merged, get_record(&f, wide, &theirs, row));
+        set_record(&f, wide, &ours, row, &merged);
     }
 }
 
-/* With many short rows this is the call's cost, so the common records get loops of their own. */
-void sl_records_merge(const sl_records *into, const sl_records *from) {
+/* With many short rows this is the call's cost, so the common records get loops of their own. Every
+ * width of vectors gives the same bits. */
+SL_FOR_EACH_PROCESSOR static void merge(const sl_records *into, const sl_records *from) {
     int shaping = into->kind.features & ~(FEATURE_LOSS | FEATURE_EMIT_OUTPUT | FEATURE_SOFTCAP);
     if (!into->kind.wide && shaping == FEATURE_ONE_LABEL)
         merge_rows(into, from, FEATURE_ONE_LABEL, false);
@@ -87,4 +97,8 @@ void sl_records_merge(const sl_records *into, const sl_records *from) {
         merge_rows(into, from, 0, false);
     else
         merge_rows(into, from, shaping, into->kind.wide);
+}
+
+void sl_records_merge(const sl_records *into, const sl_records *from) {
+    merge(into, from);
 }

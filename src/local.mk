@@ -6,6 +6,8 @@ libshardloss_la_SOURCES =
 libshardloss_la_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)
 # A fused multiply-add would make the merge of records depend on their order.
 libshardloss_la_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden -ffp-contract=off
+# So that the loops marked `omp simd` vectorise. No result changes, and no OpenMP runtime is linked.
+libshardloss_la_CFLAGS += -fopenmp-simd -fno-math-errno -fno-trapping-math
 libshardloss_la_LDFLAGS = -version-info 1:0:1 -no-undefined
 libshardloss_la_LIBADD = $(MPI_LIBS) -lm
 

@@ -7,6 +7,13 @@
 
 #include "src/base/error.h"
 
+/* Compiles a function once for each width of vectors. */
+#ifdef __x86_64__
+#define SL_FOR_EACH_PROCESSOR __attribute__((target_clones("avx512f", "avx2", "default")))
+#else
+#define SL_FOR_EACH_PROCESSOR
+#endif
+
 static inline int64_t sl_min(int64_t a, int64_t b) {
     return a < b ? a : b;
 }

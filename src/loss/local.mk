@@ -36,6 +36,7 @@ kernel_sources += \
     kernels/job.h \
     kernels/list.h \
     kernels/logarithm.h \
+    kernels/power.h \
     kernels/prepare.cl \
     kernels/real.h \
     kernels/record.h \

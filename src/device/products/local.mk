@@ -9,8 +9,6 @@ libshardloss_la_SOURCES += \
     src/device/products/workers.c
 
 libshardloss_la_CPPFLAGS += $(CLBLAST_CFLAGS)
-# So that the loops marked `omp simd` vectorise. No result changes, and no OpenMP runtime is linked.
-libshardloss_la_CFLAGS += -fopenmp-simd -fno-math-errno -fno-trapping-math
 
 kernel_sources += \
     kernels/training/matrix.cl \

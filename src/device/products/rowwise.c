@@ -11,12 +11,6 @@
 
 #include "kernels/training/matrix_runs.h"
 
-#ifdef __x86_64__
-#define FOR_EACH_PROCESSOR __attribute__((target_clones("avx512f", "avx2", "default")))
-#else
-#define FOR_EACH_PROCESSOR
-#endif
-
 enum {
     WORTH_A_WORKER = 1 << 17, /* elements that repay the start of a thread */
     CACHE_LINE = 64,
@@ -56,7 +50,7 @@ INLINE void prefetch_row(const launch *l, int64_t row, int64_t column) {
 }
 
 /* Each worker takes a stretch of the runs. On the host a view's offset is its address. */
-FOR_EACH_PROCESSOR static void run_on_host(const sl_algebra *algebra, const void *task, int worker,
+SL_FOR_EACH_PROCESSOR static void run_on_host(const sl_algebra *algebra, const void *task, int worker,
                                            int workers) {
     (void)algebra;
     static uchar *const no_buffers[MOST_BUFFERS];

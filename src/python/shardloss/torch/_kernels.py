@@ -44,7 +44,7 @@ def _real_type(like: Tensor) -> torch.dtype:
 
 def _new_result(name: str, like: Tensor, rows: tuple[int, ...], k: int, saved_rows: int) -> Tensor:
     if name == "saved":
-        return like.new_zeros(_SAVED_BYTES + _SAVED_BYTES_A_ROW * saved_rows, dtype=torch.uint8)
+        return like.new_empty(_SAVED_BYTES + _SAVED_BYTES_A_ROW * saved_rows, dtype=torch.uint8)
     if name == "totals":
         return like.new_empty(_TOTALS, dtype=torch.float64)
     shape = () if name == "reduced_loss" else (*rows, k) if name.startswith("top_") else rows
@@ -54,7 +54,11 @@ def _new_result(name: str, like: Tensor, rows: tuple[int, ...], k: int, saved_ro
 
 
 def _enter(arguments: Arguments, want: str, outputs: Sequence[Tensor]) -> None:
+    """Records fill little of their room. A registered operation must define the rest too."""
+    is_registered = arguments.pop("is_registered", False)
     for name, output in zip(want.split(","), outputs, strict=True):
+        if name == "saved" and is_registered:
+            output.zero_()
         struct = "steps" if name == "saved" else "layer" if "_gradient" in name else "results"
         arguments[f"{struct}.{name}"] = output
     arguments["results.want_accuracy"] = arguments.pop("want_accuracy", None)

@@ -108,6 +108,8 @@ def _aligned(value: Any) -> Any:
 
 def _real_kernel(kernel: Callable[..., Any]) -> Callable[..., Any]:
     def real(*arguments: Any, **options: Any) -> Any:
+        if kernel in (_kernels.scan, _kernels.linear):
+            options["is_registered"] = True
         return kernel(*map(_aligned, arguments), **{k: _aligned(v) for k, v in options.items()})
 
     return real

@@ -64,7 +64,32 @@ def test_architecture():
     assert re.findall(r"built (\w+)", result.stderr) == ["prepare", "finish", "walk"]
 
 
-@pytest.mark.parametrize(("page", "program"), [("c-api.md", "loss.c"), ("queued.md", "queued.c")])
+def save_small_gpt2(folder):
+    import tokenizers
+    import transformers
+
+    tokenizer = tokenizers.ByteLevelBPETokenizer()
+    tokenizer.train_from_iterator([(DOCS / "python.md").read_text()], 1001, show_progress=False)
+    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer).save_pretrained(folder)
+    transformers.set_seed(0)
+    sizes = {"vocab_size": 1001, "n_embd": 32, "n_layer": 1, "n_head": 2}
+    config = transformers.GPT2Config(**sizes, initializer_range=0.5, bos_token_id=0, eos_token_id=0)
+    transformers.GPT2LMHeadModel(config).save_pretrained(folder)
+
+
+def test_gpt2():
+    """transformers prefers a folder to the hub's model of the same name."""
+    save_small_gpt2("openai-community/gpt2")
+    Path("jobs").symlink_to(DOCS.parent / "jobs")
+    output = run_example("gpt2.md")
+    assert re.findall(r"(?m)^ranks: (\d) .* ok$", output) == ["1", "2", "3"]
+    assert numbers("loss", output) == pytest.approx(numbers("transformers", output), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("page", "program"),
+    [("c-api.md", "loss.c"), ("queued.md", "queued.c"), ("data.md", "two_heads.c")],
+)
 def test_c_pages_quote_the_programs_that_other_tests_run(page, program):
     source = (DOCS.parent / "jobs" / "examples" / program).read_text()
     assert " ".join(first_example(page, "c").split()) in " ".join(source.split())

@@ -165,12 +165,20 @@ def test_one_ranks_error_is_raised_on_all(world, rank, ranks, mine, change, mess
     ref.assert_close(sl.cross_entropy(**good), F.cross_entropy(X.double(), Y))
 
 
-def test_errors_beside_a_long_message(world, rank):
-    x, y = ref.logits(5000, 3), torch.zeros(5000, dtype=torch.int64)
+@pytest.fixture(params=[5000, 20000], ids=["in the check", "after the check"])
+def long_batch(request, world):
+    """After one call, the check has room for a message like it, unless that is very long."""
+    x, y = ref.logits(request.param, 3), torch.zeros(request.param, dtype=torch.int64)
+    sl.cross_entropy(x, y, group=world)
+    return x, y
+
+
+def test_errors_beside_a_long_message(world, rank, long_batch):
+    x, y = long_batch
     for call, message in (
         (lambda: sl.cross_entropy(x, y.tolist(), group=world), "rank 1: target must be"),
         (lambda: sl.cross_entropy(x, y[:7], group=world), "rank 1: labels"),
-        (lambda: sl.cross_entropy(x[:7], y[:7], group=world), "rows: from 7 to 5000"),
+        (lambda: sl.cross_entropy(x[:7], y[:7], group=world), f"rows: from 7 to {len(x)}"),
         (lambda: sl.softmax(x, group=world), "which call"),
         (lambda: sl.cross_entropy(x, y + 1, group=world), "labels"),
     ):
@@ -179,13 +187,13 @@ def test_errors_beside_a_long_message(world, rank):
     assert sl.cross_entropy(x, y, group=world).isfinite()
 
 
-def test_a_scan_that_fails_after_its_check_has_left(world, rank, monkeypatch):
+def test_a_scan_that_fails(world, rank, long_batch, monkeypatch):
     def step(link, name, arguments):
         if name == "enqueue":
             raise shardloss.DeviceError("it broke")
         original(link, name, arguments)
 
-    x, y = ref.logits(5000, 3), torch.zeros(5000, dtype=torch.int64)
+    x, y = long_batch
     original = sl._links.Link.step
     with monkeypatch.context() as patch:
         if rank == 1:
@@ -211,9 +219,9 @@ def test_one_rank_alone_runs_backward(world, rank, ranks):
         assert x.grad[0].tolist() == pytest.approx([1 / (2 * ranks) - 1, 1 / (2 * ranks)])
 
 
-@pytest.mark.parametrize(("rows", "expected"), [(9, 1), (5000, 2)])
+@pytest.mark.parametrize(("rows", "expected"), [(9, 1), (5000, 1), (20000, 2)])
 def test_messages_of_a_step(world, rows, expected, monkeypatch):
-    """One; before a long one, the check that travels during the scan. Backward sends none."""
+    """One; before a very long one, the check that travels during the scan. Backward sends none."""
     x, y = ref.logits(rows, 3).requires_grad_(), torch.zeros(rows, dtype=torch.int64)
     sl.cross_entropy(x, y, group=world)
     sent, start = [], Transport.start_gather
@@ -222,6 +230,14 @@ def test_messages_of_a_step(world, rows, expected, monkeypatch):
     assert len(sent) == expected
     loss.backward()
     assert len(sent) == expected
+
+
+def test_row_counts_that_rise_and_fall(world, rank, ranks):
+    shard = shardloss.even_shard(7, rank, ranks)
+    for rows in 3, 900, 1100, 1200, 60, 20000, 900, 0, 900:
+        x, y = ref.logits(rows, 7), torch.arange(rows) % 7
+        found = sl.cross_entropy(x[:, shard], y, reduction="none", group=world)
+        ref.assert_close(found, F.cross_entropy(x.double(), y, reduction="none"))
 
 
 def test_compiles_whole(world, rank, ranks):

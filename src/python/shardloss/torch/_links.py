@@ -76,13 +76,13 @@ class Link:
 class GroupLink(Link):
     """For CPU tensors on several ranks.
 
-    A transport cannot survive messages of unequal size. So each call opens with a check of fixed
-    size, which has a rank's error or the size of its message. A short message rides in the check.
-    Before a long one, the check travels during the scan.
+    A transport cannot survive messages of unequal size. So each call opens with a check of an
+    agreed size, which has a rank's error or the size of its message. A message that fits rides in
+    the check. Before a longer one, the check travels during the scan.
     """
 
     _HEADER = struct.Struct("5q")  # status, call, rows, shapes, message size
-    _ROOM = 4096 - _HEADER.size
+    _LEAST_ROOM, _MOST_ROOM = 4096 - _HEADER.size, 1 << 19
     _DISAGREEMENTS = (
         "which call to make",
         "the number of rows",
@@ -94,15 +94,22 @@ class GroupLink(Link):
         super().__init__(Context(transport, torch.get_num_threads()))
         self._transport = transport
         self._facts = 0, 0, 0
+        self._room = self._LEAST_ROOM  # for a message in the check
         self._checked = False
         self._check: Callable[[], Bytes] | None = None  # on its way
 
     def _start_check(self, status: int, size: int, content: Bytes | None) -> Callable[[], Bytes]:
-        packet = np.zeros(self._HEADER.size + self._ROOM, np.uint8)
+        packet = np.zeros(self._HEADER.size + self._room, np.uint8)
         self._HEADER.pack_into(packet.data, 0, status, *self._facts, size)
         if content is not None:
             packet[self._HEADER.size :][: content.size] = content
         return self._transport.start_gather(packet)
+
+    def _fit_room(self, size: int) -> None:
+        """The next message is likely to be like the last. All ranks have agreed on its size."""
+        if size > self._room or self._room // 16 > size > 0:
+            self._room = size + size // 4 if size <= self._MOST_ROOM else 0
+            self._room = max(self._room, self._LEAST_ROOM)
 
     def _read_check(self, wait: Callable[[], Bytes]) -> Bytes:
         """Raises what any rank refused. Returns the contents."""
@@ -110,6 +117,7 @@ class GroupLink(Link):
         packets = wait()
         headers, contents = packets[:, : self._HEADER.size], packets[:, self._HEADER.size :]
         if headers.tobytes() == headers[0].tobytes() * len(headers) and not headers[0, 0]:
+            self._fit_room(self._HEADER.unpack(headers[0].tobytes())[-1])
             return contents
         statuses, *facts = zip(*self._HEADER.iter_unpack(headers.tobytes()), strict=True)
         for rank, status in enumerate(statuses):
@@ -137,7 +145,7 @@ class GroupLink(Link):
     def allgather(self, mine: int, everyone: int, size: int) -> None:
         """The library calls this and `sum`."""
         message = view(mine, size)
-        if self._checked or self._check is not None or size > self._ROOM:
+        if self._checked or self._check is not None or size > self._room:
             if not self._checked:
                 self._read_check(self._check or self._start_check(0, size, None))
             messages = self._gather_long(message)
@@ -163,7 +171,7 @@ class GroupLink(Link):
                 elif name == "loss_grad":  # it sends its own messages, once the ranks agree
                     self.step("size_steps", dict(arguments))
                     self._read_check(self._start_check(0, 0, None))
-                if size > self._ROOM:
+                if size > self._room:
                     self._check = self._start_check(0, size, None)
                 arguments["steps.user"] = self
                 self.step(name, arguments)
@@ -181,7 +189,7 @@ class GroupLink(Link):
         status, message = 0, None
         if error is not None:
             status = as_error(error).status
-            message = np.frombuffer(str(error).encode(errors="replace")[: self._ROOM], np.uint8)
+            message = np.frombuffer(str(error).encode(errors="replace")[: self._room], np.uint8)
         with self.context.lock:
             self._facts = 0, 0, 0
             try:

@@ -46,6 +46,9 @@ INLINE number rate_of(const formula *f, const record *r, int gain) {
 typedef struct {
     number exponent, power;
     number teacher_exponent, teacher_power;
+    /* In a second round, which knows both softmaxes: log2 of the teacher's over the student's, and
+     * the smaller of the two over the larger. */
+    number lead, ratio;
 } standing;
 
 /* The powers, but not the exponents, are 2^headroom too large. */
@@ -53,7 +56,7 @@ INLINE standing standing_of(const formula *f, const record *r, element e, number
                             int precision) {
     number below = HAS(FEATURE_FROM_OUTPUT) ? e.value : e.value - r->field[FIELD_MAX];
     number rate = HAS(FEATURE_FROM_OUTPUT) ? (number)LOG2_E : rate_of(f, r, CONSTANT_GAIN);
-    standing s = {below * rate, e.value, 0, 0};
+    standing s = {below * rate, e.value, 0, 0, 0, 0};
     if (!HAS(FEATURE_FROM_SOFTMAX))
         s.power = power_of_two(multiply_add(below, rate, headroom), precision);
     if (HAS(FEATURE_TEACHER)) {
@@ -61,6 +64,10 @@ INLINE standing standing_of(const formula *f, const record *r, element e, number
         rate = rate_of(f, r, CONSTANT_TEACHER_GAIN);
         s.teacher_exponent = below * rate;
         s.teacher_power = power_of_two(multiply_add(below, rate, headroom), precision);
+    }
+    if (HAS(FEATURE_SECOND_ROUND)) {
+        s.lead = s.teacher_exponent - s.exponent + r->log_ratio;
+        s.ratio = power_of_two(-larger(-s.lead, s.lead), PRECISION_FULL);
     }
     return s;
 }

@@ -8,8 +8,8 @@ INLINE number logarithm(number x) {
     const int terms = REAL_TYPE == TYPE_F64 ? 10 : 4;
     number_bits n = (bits_of_number(x) - bits_of_real((real)0.70710678118654752)) >> FRACTION_BITS;
     number m = number_of_bits(bits_of_number(x) - n * ((REAL_BITS)1 << FRACTION_BITS));
-    number s = (m - 1) / (m + 1), square = s * s, series = 0;
-    UNROLLED for (int i = terms; i > 0; i--) {
+    number s = (m - 1) / (m + 1), square = s * s, series = (real)2 / (real)(2 * terms + 1);
+    UNROLLED for (int i = terms - 1; i > 0; i--) {
         series = multiply_add(series, square, (real)2 / (real)(2 * i + 1));
     }
     number of_m = multiply_add(series * square, s, s + s);

@@ -158,11 +158,10 @@ typedef struct {
 } cross_factors;
 
 /* For Jensen-Shannon they are log2(p / m) and log2(s / m), with m the mixture. */
-INLINE cross_factors mixture_factors(const formula *f, const record *r, number gap) {
+INLINE cross_factors mixture_factors(const formula *f, standing s) {
     const real of_teacher = f->constants[CONSTANT_TEACHER_SHARE];
     const real of_student = f->constants[CONSTANT_STUDENT_SHARE];
-    number lead = gap + r->log_ratio; /* log2(s / p) */
-    number ratio = power_of_two(-larger(-lead, lead), PRECISION_FULL);
+    number lead = s.lead, ratio = s.ratio;
     number share = lead > 0 ? (number)of_student : (number)of_teacher; /* the smaller one's */
     number mixed = multiply_add(ratio, share, lead > 0 ? (number)of_teacher : (number)of_student);
     /* Near 1, rounding takes most of a small share's effect, which is put back. */
@@ -172,10 +171,10 @@ INLINE cross_factors mixture_factors(const formula *f, const record *r, number g
     return c;
 }
 
-INLINE cross_factors cross_factors_of(const formula *f, const record *r, element e, standing s) {
+INLINE cross_factors cross_factors_of(const formula *f, element e, standing s) {
     number gap = s.teacher_exponent - s.exponent;
     cross_factors c = {HAS(FEATURE_PRODUCT) ? e.other : -gap, gap};
-    return HAS(FEATURE_JENSEN_SHANNON) ? mixture_factors(f, r, gap) : c;
+    return HAS(FEATURE_JENSEN_SHANNON) ? mixture_factors(f, s) : c;
 }
 
 INLINE number log_ratio_of(const record *r) {
@@ -188,7 +187,7 @@ INLINE void cross_scan(const formula *f, record *r, element e, standing s) {
     /* The mixture needs both softmaxes, which only the second round knows. */
     if (HAS(FEATURE_JENSEN_SHANNON) && !HAS(FEATURE_SECOND_ROUND))
         return;
-    cross_factors c = cross_factors_of(f, r, e, s);
+    cross_factors c = cross_factors_of(f, e, s);
     if (record_uses(FIELD_STUDENT_CROSS, features_of(f)))
         r->field[FIELD_STUDENT_CROSS] +=
             HAS(FEATURE_PRODUCT) ? s.power * c.student : weighted(s.power, c.student);
@@ -250,9 +249,8 @@ INLINE void record_keep_best(record *r, number best, number high, number low) {
 
 #define FEATURE_CROSS (FEATURE_TEACHER | FEATURE_PRODUCT)
 
-/* Adds an element to a record whose maxima are no smaller than its own. Returns its power. */
-INLINE number record_scan(const formula *f, record *r, element e, int precision) {
-    standing s = standing_of(f, r, e, -(real)0, precision);
+/* Adds an element to a record whose maxima are no smaller than its own. */
+INLINE void record_scan_given(const formula *f, record *r, element e, standing s) {
     r->field[FIELD_SUM] += s.power;
     if (HAS(FEATURE_DENSE))
         dense_scan(f, r, e, s);
@@ -260,7 +258,10 @@ INLINE number record_scan(const formula *f, record *r, element e, int precision)
         entropy_scan(r, s);
     if (HAS(FEATURE_CROSS))
         cross_scan(f, r, e, s);
-    return s.power;
+}
+
+INLINE void record_scan(const formula *f, record *r, element e, int precision) {
+    record_scan_given(f, r, e, standing_of(f, r, e, -(real)0, precision));
 }
 
 /* Restates a record relative to maxima of u, and of the teacher's logits, that are no smaller. */
@@ -363,7 +364,7 @@ INLINE number output_given(const formula *f, const record *r, const coefficients
     if (HAS(FEATURE_ENTROPY))
         factor = multiply_add(k->per_exponent, finite_exponent(s), factor);
     if (HAS(FEATURE_CROSS) && !HAS(FEATURE_FORWARD_KL)) {
-        number cross = cross_factors_of(f, r, e, s).student;
+        number cross = cross_factors_of(f, e, s).student;
         factor = multiply_add(k->per_cross, s.power == 0 ? (number)0 : cross, factor);
     }
     number out = factor * s.power;

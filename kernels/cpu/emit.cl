@@ -37,14 +37,15 @@ INLINE void emit_run(const unit *u, const record *r, const emitter *k, run class
     }
     lookahead ahead = lookahead_of(u, false);
     number factor = how == FROM_POWERS ? block_factor(u, r, classes.begin) : 1;
-    WITH_EACH_ELEMENT(u, classes, s, e, element_at(u, s, load_view(u, VIEW_LOGITS, s, NO_LOGIT)), {
-        standing there = standing_of(f, r, e, k->coefficients.headroom, EMIT_PRECISION);
-        if (how == FROM_POWERS)
-            there.power = *(global const loose_number *)(u->powers + s.index) * factor;
-        number out = output_given(f, r, &k->coefficients, e, there, false, 0);
-        store_output(u, s, ACROSS ? (k->active != 0 ? out : 0) : out, &even, how == STREAMED);
-        prefetch_inputs(u, s, ahead);
-    });
+    WITH_EACH_ELEMENT(
+        u, classes, s, e, element_at(u, s, load_view(u, VIEW_LOGITS, s, NO_LOGIT)), there,
+        standing_of(f, r, e, k->coefficients.headroom, EMIT_PRECISION), {
+            if (how == FROM_POWERS)
+                there.power = *(global const loose_number *)(u->powers + s.index) * factor;
+            number out = output_given(f, r, &k->coefficients, e, there, false, 0);
+            store_output(u, s, ACROSS ? (k->active != 0 ? out : 0) : out, &even, how == STREAMED);
+            prefetch_inputs(u, s, ahead);
+        });
 }
 
 INLINE void emit_panel(const unit *u, const record *records, const emitter *rows, long begin,
@@ -72,11 +73,12 @@ EMITTER(emit_from_powers, FROM_POWERS)
 EMITTER(emit_zeros, ZEROS)
 EMITTER(emit_streamed_zeros, STREAMED_ZEROS)
 
-/* Classes from `index` up to the output's next boundary of a vector, or of a pair. Across rows it is 0 only if every
- * vector is on one. */
+/* Classes from `index` up to the output's next boundary of a vector, or of a pair. Across rows it
+ * is 0 only if every vector is on one. */
 INLINE int misalignment(const unit *u, long index) {
     size_t first = (size_t)u->at[VIEW_OUTPUT] / bytes_of(TYPE);
-    return (ACROSS ? first | u->class_stride[VIEW_OUTPUT] : -(first + index)) & ((LANES << IN_PAIRS) - 1);
+    return (ACROSS ? first | u->class_stride[VIEW_OUTPUT] : -(first + index)) &
+           ((LANES << IN_PAIRS) - 1);
 }
 
 /* The classes [begin, end), or zeros there. */

@@ -70,16 +70,18 @@ INLINE void scan_block(record *r, const unit *u, run block, bool keeps) {
     record_clear_sums(f, &sums);
     if (keeps)
         *block_max_at(u, block.begin / BLOCK) = r->field[FIELD_MAX].s0;
-    WITH_EACH_ELEMENT(u, block, s, e, element_at(u, s, logits_at(u, s)), {
-        number power = record_scan(f, &sums, e, SCAN_PRECISION);
-        if (keeps)
-            *(global loose_number *)(u->powers + s.index) = power;
-        prefetch_inputs(u, s, ahead);
-    });
+    WITH_EACH_ELEMENT(u, block, s, e, element_at(u, s, logits_at(u, s)), there,
+                      standing_of(f, &sums, e, -(real)0, SCAN_PRECISION), {
+                          record_scan_given(f, &sums, e, there);
+                          if (keeps)
+                              *(global loose_number *)(u->powers + s.index) = there.power;
+                          prefetch_inputs(u, s, ahead);
+                      });
     record_add(f, r, &sums);
 }
 
-INLINE void scan_stretch(record *records, const unit *u, long begin, long end, bool is_contiguous, bool keeps) {
+INLINE void scan_stretch(record *records, const unit *u, long begin, long end, bool is_contiguous,
+                         bool keeps) {
     while (begin < end) {
         long stop = min(end, begin + BLOCK), label = u->begin + (long)u->label_index[0].s0;
         bool ends_at_label =

@@ -21,8 +21,8 @@ INLINE number widen(stored s, int type) {
 #endif
     VECTOR(ushort) halves = s.bits16;
     VECTOR(uint) words = type == TYPE_F32 ? s.bits32 : VECTOR(convert_uint)(s.bits16) << 16;
-    return convert_number(
-        type == TYPE_F16 ? VECTOR(vload_half)(0, (const half *)&halves) : VECTOR(as_float)(words));
+    return convert_number(type == TYPE_F16 ? VECTOR(vload_half)(0, (const half *)&halves)
+                                           : VECTOR(as_float)(words));
 }
 
 /* Leaves each lane's bf16 in its upper half. The addition would carry out of some NaNs. Only an

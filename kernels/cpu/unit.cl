@@ -207,27 +207,35 @@ INLINE site ragged_site(const unit *u, run r, long index) {
         __VA_ARGS__;                                                                               \
     }
 
-/* The same with the element `e` that `load` gives at each site. A batch is loaded before any of it
- * is used, so that the softcap's long chain of operations is over when the exponential's starts. */
-#define BATCH (FEATURES & FEATURE_TEACHER ? 2 : 4)
-#define WITH_EACH_ELEMENT(u, r, s, e, load, ...)                                                   \
+/* The same with the element `e` that `load` gives at each site, and the standing `there` that
+ * `stand` gives of it. A batch passes each of these stages before any of it enters the next. One
+ * long chain of operations for each vector would leave the processor waiting. */
+#define BATCH 4
+#define WITH_EACH_ELEMENT(u, r, s, e, load, there, stand, ...)                                     \
     do {                                                                                           \
         long index = (r).begin;                                                                    \
         ROLLED for (; index + BATCH * SPAN <= (r).packed_end; index += BATCH * SPAN) {             \
             element batch[BATCH];                                                                  \
+            standing standings[BATCH];                                                             \
             UNROLLED for (int i = 0; i < BATCH; i++) {                                             \
                 site s = site_in_batch(r, index, i);                                               \
                 batch[i] = load;                                                                   \
             }                                                                                      \
             UNROLLED for (int i = 0; i < BATCH; i++) {                                             \
+                element e = batch[i];                                                              \
+                standings[i] = stand;                                                              \
+            }                                                                                      \
+            UNROLLED for (int i = 0; i < BATCH; i++) {                                             \
                 site s = site_in_batch(r, index, i);                                               \
                 element e = batch[i];                                                              \
+                standing there = standings[i];                                                     \
                 __VA_ARGS__;                                                                       \
             }                                                                                      \
         }                                                                                          \
         ROLLED for (; index < (r).end; index += SPAN) {                                            \
             site s = ragged_site(u, r, index);                                                     \
             element e = load;                                                                      \
+            standing there = stand;                                                                \
             __VA_ARGS__;                                                                           \
         }                                                                                          \
     } while (0)

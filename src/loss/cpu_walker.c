@@ -19,7 +19,8 @@ enum {
     WORTH_A_THREAD = 1 << 15
 };
 
-static const char *const walk_sources[] = {SL_TERM_SOURCES(vector_cl, power_h, storage_cl), pairs_cl,
+static const char *const walk_sources[] = {SL_TERM_SOURCES(vector_cl, power_h, storage_cl),
+                                           pairs_cl,
                                            unit_cl,
                                            strips_cl,
                                            entries_cl,
@@ -27,8 +28,8 @@ static const char *const walk_sources[] = {SL_TERM_SOURCES(vector_cl, power_h, s
                                            emit_cl,
                                            walk_cl,
                                            NULL};
-static const char *const select_sources[] = {SL_TERM_SOURCES(vector_cl, power_h, storage_cl), pairs_cl, unit_cl,
-                                             select_cl, NULL};
+static const char *const select_sources[] = {SL_TERM_SOURCES(vector_cl, power_h, storage_cl),
+                                             pairs_cl, unit_cl, select_cl, NULL};
 static const sl_program walk_program = {"walk", walk_sources, sizeof(job), WALKER_BUFFERS};
 static const sl_program select_program = {"select_top", select_sources, sizeof(job),
                                           WALKER_BUFFERS};

@@ -139,6 +139,23 @@ static void max_is_not_clamped(void) {
     }
 }
 
+/* A peak that the search for the max missed would overflow. */
+static void max_of_16_bit_logits_of_either_sign(void) {
+    enum { ROWS = 12, VOCAB = 1503 };
+    const double peaks[] = {-256, -0.0, 256}, rests[] = {-8192, -512};
+    for (int is_half = 0; is_half < 2; is_half++) {
+        batch *b = batch_new(ROWS, VOCAB, NULL, (double[ROWS]){0});
+        b->type = b->dense_type = is_half ? F16 : BF16;
+        for (int row = 0; row < ROWS; row++) {
+            int label = row * 137 % VOCAB;
+            for (int j = 0; j < VOCAB; j++)
+                b->logits[row * VOCAB + j] = j == label ? peaks[row % 3] : rests[j / 5 % 2];
+            b->labels[row] = label;
+        }
+        expect_true(run(b, 700)->results.loss == 0);
+    }
+}
+
 static void long_sums_are_blocked(void) {
     batch *b = batch_new(1, 1000000, NULL, LIST(0));
     for (int j = 1; j < b->vocab; j++)
@@ -393,6 +410,7 @@ int main(int argc, char **argv) {
         TEST(masked_shard_or_first_block),
         TEST(max_and_log_sum_stay_apart),
         TEST(max_is_not_clamped),
+        TEST(max_of_16_bit_logits_of_either_sign),
         TEST(long_sums_are_blocked),
         TEST(gradient_is_rounded_once),
         TEST(upstream_gradient_is_per_row),

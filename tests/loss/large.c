@@ -119,9 +119,20 @@ static void many_tiles(void) {
     }
 }
 
+/* An output of over 8 MiB is written past the caches, from an aligned class on. */
+static void streamed_output(void) {
+    rng random = {3};
+    batch *b =
+        draw_batch(&random, (recipe){BF16, BF16, LABEL | MASKS}, (dimensions){2, {260, 16411}, 1});
+    for (int row = 0; row < b->rows; row++)
+        b->labels[row] = row % 7 ? row % 100 : (double)b->options.ignore_index;
+    trial_run(trial_new(b, (placement){.shard = even_shard(b->vocab)}), LOSS_GRAD);
+}
+
 int main(int argc, char **argv) {
     const test tests[] = {TEST(middle_axis_of_16384_columns),
                           TEST_AT(middle_axis_of_ten_times_that, 1, 2),
-                          TEST_AT(indices_have_64_bits, 1, 1), TEST_AT(many_tiles, 1, 3)};
+                          TEST_AT(indices_have_64_bits, 1, 1), TEST_AT(many_tiles, 1, 3),
+                          TEST_AT(streamed_output, 1, 1)};
     return run_in_both_shapes(argc, argv, tests, COUNT(tests));
 }

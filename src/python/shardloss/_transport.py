@@ -17,6 +17,10 @@ Pending = Callable[[], NDArray[Any]]  # waits for a collective, and returns its 
 
 _MPI_TIMEOUT = 600.0
 
+# A collective cannot be cancelled, so one that nobody waits for keeps its memory here. If gloo's own
+# thread freed it, PyTorch 2.6 would deadlock as it destroys the group.
+abandoned: list[Any] = []
+
 
 def chosen_timeout() -> float:
     """SHARDLOSS_TIMEOUT, or 0. The library refuses a value that is no positive number."""
@@ -72,9 +76,6 @@ class Transport:
         numbers[:] = self._guarded(self._guarded(self._start_sum, numbers.copy()))
 
 
-_abandoned: list[Any] = []  # MPI cannot cancel a collective, so its memory must stay
-
-
 class MpiTransport(Transport):
     """Collective. Works on a duplicate of an mpi4py communicator, of whatever MPI."""
 
@@ -97,7 +98,7 @@ class MpiTransport(Transport):
                 elif waited > 10e-6:
                     os.sched_yield()
         except BaseException:
-            _abandoned.append((request, buffers))
+            abandoned.append((request, buffers))
             raise
 
     def _pending(self, request: Any, mine: NDArray[Any], result: NDArray[Any]) -> Pending:

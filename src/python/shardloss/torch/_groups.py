@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from torch.distributed.device_mesh import DeviceMesh
 
 from .._errors import InvalidArgumentError
-from .._transport import Bytes, Pending, Transport, chosen_timeout
+from .._transport import Bytes, Pending, Transport, abandoned, chosen_timeout
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Comm
@@ -91,6 +91,7 @@ class GroupTransport(Transport):
             try:
                 work.wait(datetime.timedelta(seconds=seconds))  # 0: the group's own timeout
             except RuntimeError as error:
+                abandoned.append(work)
                 if 0 < seconds <= time.monotonic() - started:
                     raise TimeoutError(f"no answer in {seconds:g} s") from error
                 raise

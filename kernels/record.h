@@ -30,35 +30,33 @@ enum {
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): the argument names a variable. */
 #define EACH_FIELD(i) UNROLLED for (int i = 0; i < FIELDS; i++)
 
+/* A set of fields has a bit for each. A switch would serve too, but Intel's compiler can turn one
+ * within a loop over the fields into a loop that never ends. */
+INLINE int fields_if(int is_used, int first, int last) {
+    return is_used ? (2 << last) - (1 << first) : 0;
+}
+
 INLINE bool record_uses(int field, int features) {
-    switch (field) {
-    case FIELD_LABEL:
-        return features & FEATURE_LABELS;
-    case FIELD_LABEL_MASS:
-        return features & FEATURE_MANY_LABELS;
-    case FIELD_DENSE:
-    case FIELD_DENSE_MASS:
-        return features & FEATURE_DENSE;
-    case FIELD_TEACHER_MAX:
-    case FIELD_TEACHER_SUM:
-        return features & FEATURE_TEACHER;
-    case FIELD_STUDENT_CROSS:
-        return features & (FEATURE_REVERSE_KL | FEATURE_JENSEN_SHANNON | FEATURE_PRODUCT);
-    case FIELD_TEACHER_CROSS:
-        return features & (FEATURE_FORWARD_KL | FEATURE_JENSEN_SHANNON);
-    case FIELD_COLDNESS:
-        return features & FEATURE_ROW_TEMPERATURE;
-    case FIELD_MOMENT:
-        return features & FEATURE_ENTROPY;
-    default:
-        return field < FIELD_BEST || (features & FEATURE_ARGMAX);
-    }
+    const int of_student = FEATURE_REVERSE_KL | FEATURE_JENSEN_SHANNON | FEATURE_PRODUCT;
+    const int of_teacher = FEATURE_FORWARD_KL | FEATURE_JENSEN_SHANNON;
+    int used = fields_if(true, FIELD_MAX, FIELD_SUM) |
+               fields_if(features & FEATURE_LABELS, FIELD_LABEL, FIELD_LABEL) |
+               fields_if(features & FEATURE_MANY_LABELS, FIELD_LABEL_MASS, FIELD_LABEL_MASS) |
+               fields_if(features & FEATURE_DENSE, FIELD_DENSE, FIELD_DENSE_MASS) |
+               fields_if(features & FEATURE_TEACHER, FIELD_TEACHER_MAX, FIELD_TEACHER_SUM) |
+               fields_if(features & of_student, FIELD_STUDENT_CROSS, FIELD_STUDENT_CROSS) |
+               fields_if(features & of_teacher, FIELD_TEACHER_CROSS, FIELD_TEACHER_CROSS) |
+               fields_if(features & FEATURE_ROW_TEMPERATURE, FIELD_COLDNESS, FIELD_COLDNESS) |
+               fields_if(features & FEATURE_ENTROPY, FIELD_MOMENT, FIELD_MOMENT) |
+               fields_if(features & FEATURE_ARGMAX, FIELD_BEST, FIELD_BEST_LOW);
+    return used >> field & 1;
 }
 
 /* Whether records with the same maxima merge by adding this field. */
 INLINE bool record_adds(int field, int features) {
-    return record_uses(field, features) && field < FIELD_BEST && field != FIELD_MAX &&
-           field != FIELD_TEACHER_MAX && field != FIELD_COLDNESS;
+    const int others = 1 << FIELD_MAX | 1 << FIELD_TEACHER_MAX | 1 << FIELD_COLDNESS |
+                       fields_if(true, FIELD_BEST, FIELD_BEST_LOW);
+    return record_uses(field, features) && !(others >> field & 1);
 }
 
 typedef struct {

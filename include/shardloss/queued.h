@@ -45,7 +45,8 @@ typedef struct shardloss_steps {
     DLTensor *saved;          /* finish writes it, for emit and for another round */
 
     /* Collectives for the calls that take all the steps themselves. Each enqueues its work, on
-     * flat tensors within the workspace. NULL: the context's own transport, which waits. */
+     * flat tensors. Those lie within a workspace that the kernels, and a layer's products, can use
+     * in place; otherwise in the context's memory. NULL: its own transport, which waits. */
     void *user;
     shardloss_status (*allgather)(void *user, const DLTensor *mine, DLTensor *all);
     shardloss_status (*sum)(void *user, DLTensor *values); /* f32, in place */

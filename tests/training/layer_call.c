@@ -55,8 +55,11 @@ static arguments arguments_of(const layer *l) {
     return a;
 }
 
-/* A framework's collective makes its tensors as views of the workspace. */
+/* A framework's collective makes its tensors as views of the workspace. That cannot be where the
+ * products run on the host, and the kernels in other memory. */
 static void expect_in_workspace(const layer *l, const DLTensor *flat) {
+    if (!in_gpu_shape() && !info_of(l->trial->context).shares_host_memory)
+        return;
     const DLTensor *workspace = l->steps.workspace;
     int64_t offset = (char *)flat->data - (char *)workspace->data + (int64_t)flat->byte_offset;
     expect_true(offset >= 0 &&

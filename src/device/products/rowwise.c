@@ -50,8 +50,8 @@ INLINE void prefetch_row(const launch *l, int64_t row, int64_t column) {
 }
 
 /* Each worker takes a stretch of the runs. On the host a view's offset is its address. */
-SL_FOR_EACH_PROCESSOR static void run_on_host(const sl_algebra *algebra, const void *task, int worker,
-                                           int workers) {
+SL_FOR_EACH_PROCESSOR static void run_on_host(const sl_algebra *algebra, const void *task,
+                                              int worker, int workers) {
     (void)algebra;
     static uchar *const no_buffers[MOST_BUFFERS];
     const launch *l = task;

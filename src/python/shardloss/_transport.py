@@ -17,8 +17,8 @@ Pending = Callable[[], NDArray[Any]]  # waits for a collective, and returns its 
 
 _MPI_TIMEOUT = 600.0
 
-# A collective cannot be cancelled, so one that nobody waits for keeps its memory here. If gloo's own
-# thread freed it, PyTorch 2.6 would deadlock as it destroys the group.
+# A collective cannot be cancelled, so one that nobody waits for keeps its memory here. If gloo's
+# own thread freed it, PyTorch 2.6 would deadlock as it destroys the group.
 abandoned: list[Any] = []
 
 

@@ -1,5 +1,5 @@
 AC_PREREQ([2.69])
-AC_INIT([shardloss], [0.2.0])
+AC_INIT([shardloss], [0.2.1])
 AC_CONFIG_AUX_DIR([.autotools])
 AC_CONFIG_MACRO_DIRS([.autotools])
 AM_INIT_AUTOMAKE([foreign subdir-objects -Wall])
